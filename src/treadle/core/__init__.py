@@ -1,0 +1,1 @@
+"""Events, the state that they fold into, and what to do next. Nothing here does I/O."""

@@ -1,0 +1,66 @@
+"""What a query means, for sessions, `recall` and documents alike.
+
+FTS5 sees a run of Chinese, Japanese or Thai as one word, so such characters are indexed one by one and a term is
+looked up as a phrase. Quoting each term also keeps `ticket-42` from being read as query syntax.
+"""
+
+import re
+import unicodedata
+
+FTS_TOKENIZER = "unicode61 remove_diacritics 0 categories 'L* N* Co M*'"
+
+# Thai and Lao, Tibetan, Myanmar, Khmer, kana, CJK ideographs and Hangul.
+_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff]+")
+_TERM = re.compile(r'"([^"]+)"|(\S+)')
+_MOST_TERMS = 64
+
+
+def fold(text: str) -> str:
+    """Remove the differences of case and width."""
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
+def indexable(text: str) -> str:
+    """The text as it goes into an FTS5 table that was made with `FTS_TOKENIZER`."""
+    folded = fold(text)
+    return folded if folded.isascii() else _UNSPACED.sub(lambda run: f" {' '.join(run[0])} ", folded)
+
+
+def _phrase(term: str) -> str:
+    return '"' + indexable(term).replace('"', " ").replace("\0", " ") + '"'
+
+
+class Query:
+    """Terms apart by spaces, or kept together by double quotes. Nothing else is syntax."""
+
+    def __init__(self, text: str) -> None:
+        self.terms = [quoted or bare for quoted, bare in _TERM.findall(fold(text))][:_MOST_TERMS]
+        self._words = [term for term in self.terms if any(map(str.isalnum, term))]
+
+    def all_terms(self) -> str:
+        """An FTS5 expression for the rows where every term starts a word. Empty if all is punctuation."""
+        return " AND ".join(f"{_phrase(term)}*" for term in self._words)
+
+    def any_term(self) -> str:
+        """An FTS5 expression for ranking by a question, whose unspaced runs count as overlapping pairs."""
+        parts = [part for term in self._words for part in _UNSPACED.sub(" ", term).split()]
+        for run in _UNSPACED.findall(" ".join(self._words)):
+            parts += [run[n : n + 2] for n in range(max(len(run) - 1, 1))]
+        return " OR ".join(map(_phrase, list(dict.fromkeys(parts))[:_MOST_TERMS]))
+
+    def find(self, text: str) -> int | None:
+        """Where the first term is, provided that the text holds every term, punctuation and all."""
+        folded = fold(text)
+        if not self.terms or not all(term in folded for term in self.terms):
+            return None
+        position = folded.find(self.terms[0])
+        if len(folded) == len(text):
+            return position
+        from bisect import bisect_left
+
+        return bisect_left(range(len(text)), position, key=lambda n: len(fold(text[:n])))
+
+
+def excerpt(text: str, position: int, size: int) -> str:
+    start = max(position - size // 3, 0)
+    return "…" * (start > 0) + text[start : start + size] + "…" * (start + size < len(text))

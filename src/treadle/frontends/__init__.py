@@ -1,0 +1,1 @@
+"""The ways in: command line, terminal, inspector, ACP and Harbor."""

@@ -1,0 +1,1 @@
+"""Models, and the protocols that reach them."""
