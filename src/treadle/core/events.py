@@ -195,6 +195,7 @@ class Compacted(_Tagged, frozen=True):
 
     text: str
     summary: str
+    quoted_steps: int = 0  # how many of the latest steps `text` quotes
     images: tuple[Image, ...] = ()
     request: str = ""  # the message that asked the model for a summary
     standalone: bool = False  # it was sent alone, with no tools, and not after the conversation

@@ -37,9 +37,9 @@ class Query:
         self.terms = [quoted or bare for quoted, bare in _TERM.findall(fold(text))][:_MOST_TERMS]
         self._words = [term for term in self.terms if any(map(str.isalnum, term))]
 
-    def all_terms(self) -> str:
-        """An FTS5 expression for the rows where every term starts a word. Empty if all is punctuation."""
-        return " AND ".join(f"{_phrase(term)}*" for term in self._words)
+    def all_terms(self, prefixes: bool = True) -> str:
+        """An FTS5 expression for the rows where every term is, or starts, a word. Empty if all is punctuation."""
+        return " AND ".join(_phrase(term) + "*" * prefixes for term in self._words)
 
     def any_term(self) -> str:
         """An FTS5 expression for ranking by a question, whose unspaced runs count as overlapping pairs."""

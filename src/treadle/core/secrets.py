@@ -1,0 +1,49 @@
+"""Keeps known keys out of events and output. Values are replaced before they are serialised or shortened."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from treadle.core.text import well_formed
+
+REDACTED = "[redacted]"
+
+
+class Secrets:
+    def __init__(self, values: Iterable[str] = ()) -> None:
+        # Local servers take stand-ins such as "none" or "placeholder". Hiding those would damage ordinary text.
+        real = {value for value in map(str.strip, values) if len(value) >= 16 or _is_short_key(value)}
+        self.values = sorted(real, key=len, reverse=True)
+        self._encoded = [msgspec.json.encode(well_formed(value)).decode()[1:-1] for value in self.values]
+
+    def are_in_json(self, data: str) -> bool:
+        return any(value in data for value in self._encoded)
+
+    def redact(self, text: str) -> str:
+        for value in self.values:
+            text = text.replace(value, REDACTED)
+        return text
+
+    def split_stream(self, text: str) -> tuple[str, str]:
+        """The text redacted, less any end that may begin a key. Put that before the next piece."""
+        text = self.redact(text)
+        for start in range(max(len(text) - len(self.values[0]), 0), len(text)) if self.values else ():
+            if any(value.startswith(text[start:]) for value in self.values):
+                return text[:start], text[start:]
+        return text, ""
+
+    def clean(self, data: Any) -> Any:
+        """JSON data with every string in it redacted and fit to encode."""
+        match data:
+            case str():
+                return self.redact(well_formed(data))
+            case dict():
+                return {self.clean(key): self.clean(value) for key, value in data.items()}
+            case list() | tuple():
+                return [self.clean(item) for item in data]
+        return data
+
+
+def _is_short_key(value: str) -> bool:
+    return len(value) >= 8 and not value.isalpha() and not value.isdigit()
