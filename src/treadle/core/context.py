@@ -49,7 +49,25 @@ class Context(Struct):
         return any(isinstance(message, ModelReply) and message.native for message in self.messages)
 
     def drop_reasoning(self) -> None:
-        self.messages = [replace(m, native=None) if isinstance(m, ModelReply) else m for m in self.messages]
+        self.messages[:] = [replace(m, native=None) if isinstance(m, ModelReply) else m for m in self.messages]
 
-    def snapshot(self) -> "Context":
-        return Context(*(copy(getattr(self, name)) for name in self.__struct_fields__))
+    def mark(self) -> "Mark":
+        return Mark(copy(self), len(self.messages), len(self.steps), len(self.instructions))
+
+
+class Mark(Struct, frozen=True):
+    """A context as it once was. Its lists only grow or are replaced, so their lengths are enough to go back."""
+
+    context: Context
+    messages: int
+    steps: int
+    instructions: int
+
+    def restore(self) -> Context:
+        then = self.context
+        return replace(
+            then,
+            messages=then.messages[: self.messages],
+            steps=then.steps[: self.steps],
+            instructions=then.instructions[: self.instructions],
+        )

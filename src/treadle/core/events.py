@@ -103,7 +103,10 @@ class Configured(_Tagged, frozen=True):
 
 
 class EnvironmentAttached(_Tagged, frozen=True):
+    """Where this turn's commands run."""
+
     identity: Json
+    owner: int = 0  # the session that started it, which a fork is not
 
 
 class PromptSet(_Tagged, frozen=True):
@@ -207,6 +210,7 @@ class Checkpointed(_Tagged, frozen=True):
 
     tree: str
     left_out: tuple[str, ...] = ()
+    folder: str = ""
 
 
 class TurnEnded(_Tagged, frozen=True):

@@ -4,8 +4,6 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from treadle.core import wording
-
 Count = Annotated[int, Meta(ge=0)]
 Amount = Annotated[float, Meta(ge=0)]
 Mode = Literal["confirm", "yolo", "human"]
@@ -13,7 +11,7 @@ Mode = Literal["confirm", "yolo", "human"]
 
 class AgentSettings(Struct, frozen=True, forbid_unknown_fields=True):
     agent_class: str = "default"
-    system_template: str = wording.SYSTEM
+    system_template: str | None = None
     instance_template: str | None = None
     project_instructions: bool = True
     finish: Literal["answer", "submit"] | None = None

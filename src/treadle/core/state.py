@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct, field
 
 from treadle.core import events as e
-from treadle.core.context import Context
+from treadle.core.context import Context, Mark
 from treadle.core.prompt import Prompt, UserMessage
 from treadle.core.transcript import estimate_tokens, spoken
 
@@ -31,7 +31,7 @@ class Spending(Struct):
 class Turn(Struct):
     read_only: bool = False
     first_instruction: int = 0  # its place in `Context.instructions`
-    before: Context | None = None  # what to go back to if it is abandoned; None once it has had an effect
+    before: Mark | None = None  # what to go back to if it is abandoned; None once it has had an effect
     ended: e.TurnEnded | None = None
 
     reply: e.ModelReply | None = None  # the latest, until it has been dealt with
@@ -39,7 +39,8 @@ class Turn(Struct):
     started: dict[str, e.ToolStarted] = {}
     held: list[e.UserRan] = []  # nothing may come between a call and its result
     submission: str | None = None
-    checkpoints: list[str] = []  # pairs of trees, before and after; an odd one is still open
+    attached: bool = False
+    checkpoints: list[e.Checkpointed] = []  # in pairs, before and after; an odd one is still open
 
     steps: int = 0
     seconds: float = 0.0
@@ -58,7 +59,7 @@ class Turn(Struct):
 
 class State(Struct):
     settings: e.Json = {}
-    environment: e.Json | None = None
+    environment: e.EnvironmentAttached | None = None
     system: str = ""
     tools: tuple[e.ToolSpec, ...] = ()
     preamble_tokens: int = 0
@@ -80,7 +81,7 @@ class State(Struct):
     @property
     def next_context(self) -> Context:
         """What a new turn starts from. One that failed before it had any effect is left behind."""
-        return self.context if self.turn.completed else self.turn.before or self.context
+        return self.turn.before.restore() if self.turn.before and not self.turn.completed else self.context
 
     def apply(self, event: e.Event) -> None:
         turn, context = self.turn, self.context
@@ -96,7 +97,7 @@ class State(Struct):
                 self._finish_call(event)
             case e.TurnStarted():
                 self.context = context = self.next_context
-                self.turn = Turn(event.read_only, len(context.instructions), before=context.snapshot())
+                self.turn = Turn(event.read_only, len(context.instructions), before=context.mark())
                 self._instruct(UserMessage(event.text, event.images), event)
             case e.TurnResumed():
                 turn.ended, turn.bad_replies, turn.repeats, turn.warned, turn.compactions = None, 0, 0, False, 0
@@ -124,10 +125,9 @@ class State(Struct):
             case e.PromptSet():
                 self.system, self.tools = event.system, event.tools
                 self.preamble_tokens = estimate_tokens(event.system + msgspec.json.encode(event.tools).decode())
-                for affected in filter(None, (context, turn.before)):
-                    affected.drop_reasoning()  # its signatures were bound to the old prompt
+                context.drop_reasoning()  # its signatures were bound to the old prompt
             case e.Checkpointed():
-                turn.checkpoints.append(event.tree)
+                turn.checkpoints.append(event)
             case e.TurnEnded():
                 turn.ended = event
             case e.Configured():
@@ -135,7 +135,7 @@ class State(Struct):
                     self.learned_window = None
                 self.settings = event.settings
             case e.EnvironmentAttached():
-                self.environment = event.identity
+                self.environment, turn.attached = event, True
 
     def _instruct(self, message: UserMessage, event: e.Event) -> None:
         self.context.instructions.append(message)

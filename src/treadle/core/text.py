@@ -20,7 +20,11 @@ def shorten(text: str, limit: int) -> str:
     if len(text) <= limit:
         return text
     half = max(limit // 2, 0)
-    return f"{text[:half]}\n[{len(text) - 2 * half:,} characters left out]\n{text[len(text) - half :]}"
+    return with_gap(text[:half], len(text) - 2 * half, text[len(text) - half :])
+
+
+def with_gap(head: str, left_out: int, tail: str) -> str:
+    return f"{head}\n[{left_out:,} characters left out]\n{tail}"
 
 
 def one_line(text: str, limit: int) -> str:

@@ -18,12 +18,12 @@ class Session:
 
     def __init__(self, journal: Journal, name: str, user: str, folder: Path) -> None:
         self.journal, self.name, self.user = journal, name, user
-        self.secrets = Secrets()
+        self.secrets, self.closed = Secrets(), False
         self.listeners: list[Listener] = []
         self._lock = journal.lock(name, user)
         try:
             info = journal.find(name, user)
-            self._id = info.id if info else None
+            self.id = info.id if info else 0
             self.folder = Path(info.folder) if info else folder
             self.length = journal.length(info) if info else 0
             self.state = self._replay()
@@ -42,10 +42,10 @@ class Session:
         """Commit the event, fold it into the state, and only then show it."""
         event, data = self._encode(event)
         with self.journal.database.transaction(durable=isinstance(event, ToolStarted)) as connection:
-            session = self._id or rows.insert_session(connection, self.user, self.name, str(self.folder), event.at)
+            session = self.id or rows.insert_session(connection, self.user, self.name, str(self.folder), event.at)
             rows.insert_event(connection, session, self.length + 1, event, data)
             rows.update_summary(connection, session, [event], time.time())
-        self._id, self.length = session, self.length + 1
+        self.id, self.length = session, self.length + 1
         if isinstance(event, Undone | Redone):
             self.state = self._replay()
         else:
@@ -58,7 +58,7 @@ class Session:
     def recover(self) -> None:
         """Read the state afresh, after an exception that may have struck between a commit and its fold."""
         if info := self.journal.find(self.name, self.user):
-            self._id, self.length, self.state = info.id, self.journal.length(info), self._replay()
+            self.id, self.length, self.state = info.id, self.journal.length(info), self._replay()
 
     def show(self, item: Event | Live) -> None:
         for listener in self.listeners:
@@ -76,4 +76,5 @@ class Session:
         return rows.decode(data), data
 
     def close(self) -> None:
+        self.closed = True
         self._lock.close()

@@ -7,6 +7,8 @@ from msgspec import Struct
 from treadle.core.cancel import Cancel
 from treadle.core.events import Json, Outcome, Show, ToolSpec
 
+LONGEST_KEPT = 1_000_000  # characters of one result that the journal holds for `recall`
+
 
 class ToolContext(Struct, frozen=True):
     """What a tool may know of the call that it serves."""

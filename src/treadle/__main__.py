@@ -1,0 +1,3 @@
+from treadle.frontends.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Settings: their schema, their layers, and the keys and templates that they name."""

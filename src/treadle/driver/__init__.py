@@ -1,0 +1,1 @@
+"""Performs what `decide` asks for, and records what happens. It is handed its parts."""
