@@ -36,6 +36,7 @@ from treadle.tools.approval import Approve, Permissions
 from treadle.tools.base import ToolContext
 from treadle.workspace import undo
 from treadle.workspace.checkpoints import Change, Restored
+from treadle.workspace.undo import Recorder
 
 LONGEST_TASK = 20_000_000
 
@@ -120,7 +121,7 @@ class Agent:
             return self._take_turn(e.TurnResumed(comment.strip()), token)
 
     def stream(self, task: str | None = None, **options: Any) -> Iterator[e.Event | e.Live]:
-        """`run`, or with no task `resume`, as an iterator that ends with `TurnEnded`. Leaving it interrupts the turn."""
+        """`run`, or with no task `resume`, as an iterator that ends with `TurnEnded`. Leaving it interrupts."""
         from treadle.agent.streaming import stream
 
         def work(token: Cancel) -> Result:
@@ -153,7 +154,7 @@ class Agent:
             raise ConfigError("There is nothing to compact yet.")
         with self._working(cancel) as token:
             calls.skip_pending(self.session)
-            parts = self._parts(token, undo.Recorder(self.session, None))
+            parts = self._parts(token, Recorder(self.session, None))
             asking.compact(parts, asking.usable_window(parts) or 2 * self.state.tokens + 10_000, token)
 
     def configure(self, *specs: Spec) -> None:
@@ -211,7 +212,7 @@ class Agent:
         finally:
             self._busy.release()
 
-    def _parts(self, cancel: Cancel, recorder: "undo.Recorder") -> Parts:
+    def _parts(self, cancel: Cancel, recorder: Recorder) -> Parts:
         assembly = self._assembly
         return Parts(
             self.session,
@@ -228,7 +229,7 @@ class Agent:
 
     def _take_turn(self, opening: e.TurnStarted | e.TurnResumed, cancel: Cancel) -> Result:
         session, environment = self.session, self.environment
-        recorder = undo.Recorder(
+        recorder = Recorder(
             session, environment.folder if environment and self.settings.agent.checkpoints else None
         )
         parts = self._parts(cancel, recorder)
@@ -249,7 +250,7 @@ class Agent:
             self._save_trajectory()
         return result_of(session)
 
-    def _begin(self, opening: e.TurnStarted | e.TurnResumed, parts: Parts, recorder: "undo.Recorder") -> None:
+    def _begin(self, opening: e.TurnStarted | e.TurnResumed, parts: Parts, recorder: Recorder) -> None:
         """Settle what the last turn left open, and record whatever has changed since."""
         session, state = self.session, self.state
         is_new = isinstance(opening, e.TurnStarted)
