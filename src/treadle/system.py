@@ -1,8 +1,14 @@
 """The calls that differ between Linux, macOS and Windows, and treadle's own folders."""
 
 import os
+import signal
+import subprocess
 import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
+
+from treadle.core.cancel import Cancel
 
 
 def config_folder() -> Path:
@@ -70,3 +76,92 @@ def try_lock(descriptor: int) -> bool:
     except (BlockingIOError, PermissionError):
         return False
     return True
+
+
+def name() -> str:
+    if sys.platform == "win32":
+        return "Windows (Git Bash)"
+    return {"Darwin": "macOS"}.get(os.uname().sysname, os.uname().sysname)
+
+
+def find_program(program: str, path: str | None) -> str | None:
+    import shutil
+
+    return shutil.which(program, path=path)
+
+
+def find_bash(path: str | None) -> str | None:
+    if sys.platform == "win32":  # the bash.exe on PATH is usually the door to WSL
+        git = find_program("git", path)
+        beside_git = (folder / "bin" / "bash.exe" for folder in Path(git).parents) if git else ()
+        return next((str(bash) for bash in beside_git if bash.is_file()), None)
+    return find_program("bash", path)
+
+
+def spawn_detached(command: Sequence[str], variables: Mapping[str, str]) -> "subprocess.Popen[bytes]":
+    """A child with no terminal, out of reach of Ctrl-C, with pipes for `write_pipe` and `read_pipe`."""
+    pipe, merged = subprocess.PIPE, subprocess.STDOUT
+    if sys.platform == "win32":
+        flags = subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW
+        return subprocess.Popen(command, 0, stdin=pipe, stdout=pipe, stderr=merged, env=variables, creationflags=flags)
+    # A shell cannot undo the ignoring that it inherits, as it does from an agent that was started with `&`.
+    ignored = [number for number in (signal.SIGINT, signal.SIGQUIT) if signal.getsignal(number) == signal.SIG_IGN]
+    restore = (lambda: [signal.signal(number, signal.SIG_DFL) for number in ignored]) if ignored else None
+    process = subprocess.Popen(
+        command,
+        0,
+        stdin=pipe,
+        stdout=pipe,
+        stderr=merged,
+        env=variables,
+        start_new_session=True,
+        preexec_fn=restore,
+    )
+    assert process.stdin
+    os.set_blocking(process.stdin.fileno(), False)
+    return process
+
+
+def read_pipe(descriptor: int, cancel: Cancel) -> bytes:
+    """Wait for some bytes. There are none when the last writer has gone."""
+    cancel.check()
+    _await_pipe(descriptor, cancel, writing=False)
+    return os.read(descriptor, 65536)
+
+
+def write_pipe(descriptor: int, data: bytes, cancel: Cancel) -> None:
+    """The token matters only if the pipe is full."""
+    rest = memoryview(data)
+    while rest:
+        try:
+            rest = rest[os.write(descriptor, rest) :]
+        except BlockingIOError:
+            _await_pipe(descriptor, cancel, writing=True)
+
+
+def _await_pipe(descriptor: int, cancel: Cancel, *, writing: bool) -> None:
+    if sys.platform == "win32":  # writes block there, and a pipe cannot be waited on
+        import _winapi
+        import msvcrt
+
+        with suppress(BrokenPipeError):
+            while not _winapi.PeekNamedPipe(msvcrt.get_osfhandle(descriptor))[0]:
+                cancel.sleep(0.005)
+    else:
+        import select
+
+        poll = select.poll()
+        poll.register(descriptor, select.POLLOUT if writing else select.POLLIN)
+        if poll.poll(min(cancel.remaining(), 0.03) * 1000):  # most waits are too short to need waking
+            return
+        woken, waker = os.pipe()
+        with open(woken, "rb", 0), open(waker, "wb", 0) as alarm:
+
+            def wake() -> None:
+                with suppress(ValueError):  # it came just as the wait ended
+                    alarm.write(b"!")
+
+            poll.register(woken, select.POLLIN)
+            with cancel.on_cancel(wake):
+                while descriptor not in dict(poll.poll(cancel.remaining() * 1000)):
+                    cancel.check()

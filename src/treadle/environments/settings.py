@@ -20,7 +20,7 @@ class EnvironmentSettings(Struct, frozen=True, forbid_unknown_fields=True):
     image: str = ""
     executable: str = ""
     # bubblewrap
-    network: bool = False
+    network: bool | None = None  # off in the sandbox, and elsewhere as the engine has it
     readable: tuple[str, ...] = ()
     writable: tuple[str, ...] = ()
     wrapper_args: tuple[str, ...] = ()

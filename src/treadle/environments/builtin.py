@@ -1,0 +1,220 @@
+"""What the built-in environments share: their constructor, and running commands through a supervisor."""
+
+import os
+import threading
+from abc import abstractmethod
+from contextlib import suppress
+from typing import Any, ClassVar, Self
+
+import msgspec
+
+from treadle.core.cancel import Cancel
+from treadle.core.errors import Cancelled, ConfigError, EnvironmentLost
+from treadle.core.events import Json, Show
+from treadle.core.text import suggest, well_formed
+from treadle.environments.base import Environment, Sink
+from treadle.environments.host import Host, this_host
+from treadle.environments.interpreter import shell_functions
+from treadle.environments.link import Link
+from treadle.environments.settings import EnvironmentSettings
+from treadle.environments.supervisor import KILLED, Disconnected, Supervisor
+
+# Nobody is there to close an editor or type a password. Unbuffered output survives a timeout.
+_UNATTENDED = {
+    **dict.fromkeys(("PAGER", "GIT_PAGER", "MANPAGER"), "cat"),
+    **dict.fromkeys(("EDITOR", "VISUAL", "GIT_EDITOR", "GIT_SEQUENCE_EDITOR"), "true"),
+    "GIT_TERMINAL_PROMPT": "0",
+    "PYTHONUNBUFFERED": "1",
+}
+_CONNECT_SECONDS = 120
+
+
+class BuiltinEnvironment(Environment):
+    """Takes the keys of the `environment` section as keywords. It starts itself at the first command."""
+
+    name: ClassVar[str]
+    required: ClassVar[tuple[str, ...]] = ()
+    default_interpreter: tuple[str, ...] = ("bash", "-c")
+    can_cut_network: ClassVar[bool] = False
+
+    def __init__(self, settings: EnvironmentSettings | None = None, host: Host | None = None, /, **keys: Any) -> None:
+        self.settings = settings or _settings_from(keys)
+        self.host = host or this_host(self.settings.forward_env)
+        self.interpreter = self.settings.interpreter or self.default_interpreter
+        self.cwd = self.settings.cwd or "/"
+        self._identity: Json | None = None
+        self._one_at_a_time = threading.RLock()
+        self._running: Cancel | None = None
+        self._check_settings()
+        self._configure()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def run(self, command: str, sink: Sink, cancel: Cancel) -> int:
+        if "\0" in command:
+            sink(b"The command did not run: it holds a NUL character. To write one, use printf '\\0'.\n")
+            return 2
+        with self._one_at_a_time:
+            cancel.check()
+            if self._identity is None:
+                self.start(None, cancel, lambda _: None)
+            self._running = cancel.within()
+            try:
+                return self._run(well_formed(command), sink, self._running)
+            finally:
+                self._running = None
+
+    def close(self) -> None:
+        """Any thread may call this. A command that is running is cancelled."""
+        if running := self._running:
+            running.cancel()
+        with self._one_at_a_time:
+            self._identity = None
+            self._close()
+
+    @abstractmethod
+    def _configure(self) -> None:
+        """Set the description and the other attributes, with no slow work."""
+
+    @abstractmethod
+    def _run(self, command: str, sink: Sink, cancel: Cancel) -> int: ...
+
+    @abstractmethod
+    def _close(self) -> None: ...
+
+    def _exported(self) -> dict[str, str]:
+        """The variables that every command gets, over those of the place where it runs."""
+        forwarded = {name: value for name, value in self.host.variables.items() if name in self.settings.forward_env}
+        given = {name: str(v).lower() if isinstance(v, bool) else str(v) for name, v in self.settings.env.items()}
+        return _UNATTENDED | forwarded | given
+
+    def _check_settings(self) -> None:
+        """Refuse what would leave the user wrong about where commands run, or about what they can reach."""
+        for key, owner in (("image", "docker"), ("url", "swerex")):
+            if key in self.required and not getattr(self.settings, key):
+                raise ConfigError(f"The {self.name} environment needs an {key}. Add -c environment.{key}=...")
+            if key not in self.required and getattr(self.settings, key):
+                raise ConfigError(
+                    f"environment.{key} is set, but the {self.name} environment would not use it. "
+                    f"Remove the key, or choose a class that does, such as --environment-class {owner}."
+                )
+        if self.settings.network is False and not self.can_cut_network:
+            raise ConfigError(
+                f"environment.network is false, but the {self.name} environment cannot cut the network. "
+                "Remove the key, or use --sandbox or a container."
+            )
+        if self.settings.options:
+            raise ConfigError(f"environment.options is for a class of your own, and not for {self.name}. Remove it.")
+        for name, value in self._exported().items():
+            if not (name.isascii() and name.isidentifier()) or "\0" in value:
+                raise ConfigError(
+                    f"The variable {name!r} cannot be given to a shell. "
+                    "Use only letters, digits and _ in its name, and no NUL in its value."
+                )
+
+
+class SupervisedEnvironment(BuiltinEnvironment):
+    """A file system that is attached once, and a supervisor in it that is replaced if a command kills it."""
+
+    _supervisor: Supervisor | None = None
+    _tag = ""
+
+    def start(self, previous: Json | None, cancel: Cancel, show: Show) -> Json:
+        if self._identity is not None and previous in (None, self._identity):
+            try:
+                self._ready(cancel)
+                return self._identity
+            except EnvironmentLost:
+                if previous is not None:
+                    raise
+        self.close()
+        try:
+            self._identity = self._attach(previous, cancel, show)
+            self._ready(cancel)
+        except BaseException:
+            self.close()
+            raise
+        return self._identity
+
+    def _close(self) -> None:
+        supervisor, self._supervisor = self._supervisor, None
+        try:
+            if supervisor:
+                supervisor.close()
+        finally:
+            self._release()
+
+    @abstractmethod
+    def _attach(self, previous: Json | None, cancel: Cancel, show: Show) -> Json:
+        """Make a file system, or find the earlier one, and return its identity."""
+
+    @abstractmethod
+    def _open_link(self, cancel: Cancel) -> Link:
+        """Start a shell in the file system that reads its commands from the link."""
+
+    def _release(self) -> None:
+        """Remove what `_attach` made, if anything."""
+
+    def _ready(self, cancel: Cancel) -> None:
+        self._connected(cancel)
+
+    def _failure(self, said: str) -> Exception:
+        """What to raise when no shell can be started."""
+        return EnvironmentLost(f"The {self.name} environment is gone, or cannot start a shell. {said}".strip())
+
+    def _run(self, command: str, sink: Sink, cancel: Cancel) -> int:
+        supervisor = self._connected(cancel)
+        try:
+            return supervisor.run(command, sink, cancel)
+        except Disconnected:
+            supervisor.close()
+        self._connected(Cancel())  # raises if more than the supervisor is gone
+        sink(b"\n[The shell that started this command was killed.]\n")
+        return KILLED
+
+    def _connected(self, cancel: Cancel) -> Supervisor:
+        if self._supervisor and self._supervisor.usable():
+            return self._supervisor
+        if self._supervisor:
+            self._supervisor.close()
+        self._tag = self._tag or f"TREADLE_JOB_{os.urandom(6).hex()}"  # a successor ends its forerunner's jobs
+        self._supervisor = supervisor = Supervisor(self._open_link(cancel), self._tag)
+        functions = shell_functions(self.interpreter, self._exported())
+        found = False
+        try:
+            with suppress(Cancelled):
+                found = supervisor.greet(self.cwd, functions, self.interpreter[0], cancel.within(_CONNECT_SECONDS))
+                return supervisor if found else self._without_interpreter(cancel)
+            cancel.check()
+            raise self._failure(f"It gave no answer in {_CONNECT_SECONDS} s.")
+        except Disconnected as error:
+            raise self._failure(str(error)) from None
+        finally:
+            if not found:
+                supervisor.close()
+
+    def _without_interpreter(self, cancel: Cancel) -> Supervisor:
+        if self.settings.interpreter or self.interpreter[0] == "sh":
+            raise ConfigError(
+                f"There is no {self.interpreter[0]} in the {self.name} environment. "
+                'Install it, or name another shell: -c \'environment.interpreter=["sh","-c"]\''
+            )
+        assert self._supervisor
+        self._supervisor.close()
+        self.interpreter = ("sh", *self.interpreter[1:])
+        self._configure()
+        return self._connected(cancel)
+
+
+def _settings_from(keys: dict[str, Any]) -> EnvironmentSettings:
+    known = list(EnvironmentSettings.__struct_fields__)
+    if unknown := next((key for key in keys if key not in known), None):
+        raise ConfigError(f"An environment has no setting {unknown!r}. {suggest(unknown, known)}")
+    try:
+        return msgspec.convert(msgspec.to_builtins(keys, enc_hook=os.fspath), EnvironmentSettings)
+    except (msgspec.ValidationError, TypeError) as error:
+        raise ConfigError(f"Bad setting for an environment: {error}") from error

@@ -1,0 +1,38 @@
+"""The shell code that hands a command to its interpreter."""
+
+import re
+from collections.abc import Mapping, Sequence
+from shlex import join, quote
+
+_SHELL = re.compile(r"(^|[/\\])(ba|da|a|k|mk|z)?sh(\.exe)?$")
+_LOGIN = re.compile(r"--login$|-[a-z]*l[a-z]*$")
+
+# The text travels in a variable, or if it is too long for one, on descriptor 3. So `pkill -f` never matches it.
+_EVALUATE = '_text=${TREADLE_COMMAND-$(cat <&3)}; unset TREADLE_COMMAND; exec 3<&-; eval " $_text"'
+_HAND_OVER = """\
+export TREADLE_COMMAND="$1"
+if [ "${#1}" -gt 30000 ]; then unset TREADLE_COMMAND; exec 3<<END
+$1
+END
+fi"""
+
+# /etc/profile often resets PATH, and with it an image's toolchain. Keep both: the profile's additions come first.
+_MERGE_PATH = (
+    '_new=; IFS=:; for _dir in $PATH; do case :$TREADLE_PATH: in *:"$_dir":*) ;; *) _new=$_new$_dir:;; esac; done; '
+    "PATH=$_new$TREADLE_PATH; IFS=' \t\n'; unset TREADLE_PATH _new _dir; "
+)
+
+
+def shell_functions(interpreter: Sequence[str], variables: Mapping[str, str]) -> str:
+    """Define `prepare`, which exports the variables, and `launch COMMAND`, which becomes the interpreter."""
+    exports = " ".join(f"{name}={quote(value)}" for name, value in variables.items())
+    return f"prepare() {{ export {exports}; }}\nlaunch() {{\n{_launch(interpreter)}\n}}\n"
+
+
+def _launch(interpreter: Sequence[str]) -> str:
+    become = f"exec $_detach {join(interpreter)}"
+    if not any(map(_SHELL.search, interpreter)):
+        return f'{become} "$1"'
+    if any(map(_LOGIN.match, interpreter)):
+        return f'{_HAND_OVER}\nexport TREADLE_PATH="$PATH"\n{become} {quote(_MERGE_PATH + _EVALUATE)}'
+    return f"{_HAND_OVER}\n{become} {quote(_EVALUATE)}"

@@ -1,0 +1,65 @@
+"""The byte streams to and from a supervisor."""
+
+import os
+import subprocess
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Protocol
+
+from treadle import system
+from treadle.core.cancel import Cancel
+from treadle.core.errors import EnvironmentLost
+
+BASH_ARGUMENTS = ("--norc", "-p", "-s")  # -p leaves BASH_ENV and exported functions to the commands
+ANY_SHELL = ("sh", "-c", f"command -v bash >/dev/null && exec bash {' '.join(BASH_ARGUMENTS)}; exec sh -s")
+
+
+class Link(Protocol):
+    input_path: str = ""  # where a process of this machine can find our end of the supervisor's input
+
+    def alive(self) -> bool: ...
+
+    def send(self, data: bytes, cancel: Cancel) -> None:
+        """A supervisor that is gone is no error here: `receive` tells of it."""
+
+    def receive(self, cancel: Cancel) -> bytes:
+        """Wait for some bytes. There are none at the end of the stream."""
+
+    def close(self) -> None:
+        """End the supervisor's input, and give it time to end its jobs."""
+
+
+class ProcessLink(Link):
+    """The shell is a child process, or is reached through one, such as `docker exec`."""
+
+    def __init__(self, command: Sequence[str], variables: Mapping[str, str]) -> None:
+        try:
+            self._process = system.spawn_detached(command, variables)
+        except OSError as error:
+            raise EnvironmentLost(f"Cannot start {command[0]}: {error.strerror}.") from error
+        assert self._process.stdin and self._process.stdout
+        self._input, self._output = self._process.stdin, self._process.stdout
+        self.input_path = descriptor_path(self._input.fileno())
+
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def send(self, data: bytes, cancel: Cancel) -> None:
+        with suppress(BrokenPipeError):
+            system.write_pipe(self._input.fileno(), data, cancel)
+
+    def receive(self, cancel: Cancel) -> bytes:
+        return system.read_pipe(self._output.fileno(), cancel)
+
+    def close(self) -> None:
+        self._input.close()
+        self._output.close()
+        try:
+            self._process.wait(10)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+
+
+def descriptor_path(descriptor: int) -> str:
+    return f"/proc/{os.getpid()}/fd/{descriptor}"

@@ -1,0 +1,176 @@
+"""The agent's side of supervisor.sh."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, partial
+from pathlib import Path
+from shlex import quote
+
+from treadle import system
+from treadle.core.cancel import Cancel
+from treadle.core.errors import Cancelled, EnvironmentLost
+from treadle.core.text import shorten
+from treadle.environments.base import Sink
+from treadle.environments.frames import Frames
+from treadle.environments.link import Link, descriptor_path
+
+KILLED = 137
+_DRAIN_SECONDS = 1.0  # how long output is still read after the shell has exited, if a child holds the pipe
+_PATIENCE_SECONDS = 20.0  # how long a supervisor may take to clean up after a command
+_STILL_HELD = b"\n[A background job is still running. What it prints from now on is dropped: redirect it to a file.]\n"
+
+
+class Disconnected(Exception):
+    """The supervisor has gone. The message is what it, or the program in front of it, said last."""
+
+
+class Supervisor:
+    """One resident shell. It runs one command at a time."""
+
+    def __init__(self, link: Link, tag: str) -> None:
+        self._link, self._tag = link, tag
+        self._mark = f"\x1e{os.urandom(12).hex()}"
+        self._control = Frames(link.receive, self._mark.encode())
+        self._direct = False
+        self._closed = False
+        self._folder = ""
+
+    def greet(self, folder: str, functions: str, program: str, cancel: Cancel) -> bool:
+        """Load the script, and tell whether the program is there."""
+        self._folder = folder
+        names = f"_mark={quote(self._mark)} _tag={self._tag} _folder={quote(folder)}"
+        self._send(f"{names}\n{functions}{_script()}hello {quote(program)} {quote(self._link.input_path)}", cancel)
+        words = self._expect(cancel, "ready", "missing")
+        self._direct = "direct" in words
+        return words[0] == "ready"
+
+    def usable(self) -> bool:
+        return not self._closed and self._link.alive()
+
+    def run(self, command: str, sink: Sink, cancel: Cancel) -> int:
+        number = os.urandom(4).hex()
+        with self._output() as (output, pipe):
+            self._send(f"run {number} {quote(command)} {pipe}", cancel)
+            started = False
+            try:
+                self._await_start(cancel)
+                started = True
+                words = output.next(sink, cancel)
+            except Disconnected:
+                raise
+            except BaseException as error:
+                with suppress(Disconnected), self._cleaning_up() as patience:
+                    if not started and not isinstance(error, EnvironmentLost):
+                        self._await_start(patience)
+                    self._stop(number, output, pipe, sink if isinstance(error, Cancelled) else _drop, patience)
+                raise
+            if words[:1] == ["exit"]:
+                self._drain(output, pipe, sink, cancel)
+                return int(words[1])
+            with self._cleaning_up() as patience:  # the command killed the shell that waited for it
+                self._send(f"stop {number}; settle", patience)
+                self._expect(patience, "stopped")
+            return KILLED
+
+    def close(self) -> None:
+        """End every job."""
+        if not self._closed:
+            self._closed = True
+            with suppress(Cancelled, EnvironmentLost):
+                self._link.send(b"exit\n", Cancel(1))  # a forked copy of this process may hold the pipe open
+            self._link.close()
+
+    @contextmanager
+    def _output(self) -> Iterator[tuple[Frames, str]]:
+        """Where a command's output arrives: in a pipe of our own if the supervisor can open it, or else relayed."""
+        if not self._direct:
+            yield self._control, ""
+            return
+        reader, writer = os.pipe()
+        os.close(writer)
+        try:
+            yield Frames(partial(system.read_pipe, reader), self._mark.encode()), descriptor_path(reader)
+        finally:
+            os.close(reader)
+
+    def _await_start(self, cancel: Cancel) -> None:
+        words = self._expect(cancel, "started", "homeless")
+        if words[0] == "homeless":
+            raise EnvironmentLost(f"The working folder {self._folder} does not exist, or cannot be entered.")
+        self._send(f"_job={int(words[1])}", cancel)
+
+    def _drain(self, output: Frames, pipe: str, sink: Sink, cancel: Cancel) -> None:
+        ended = False
+        try:
+            with suppress(Cancelled):
+                output.next(sink, cancel.within(_DRAIN_SECONDS))
+                ended = True
+        finally:
+            with suppress(Disconnected), self._cleaning_up() as patience:
+                self._settle(pipe, ended, patience)
+        if not ended:
+            sink(_STILL_HELD)
+
+    def _stop(self, number: str, output: Frames, pipe: str, sink: Sink, patience: Cancel) -> None:
+        self._send(f"stop {number}", patience)
+        awaited = {"stopped", "end"}
+        if pipe:
+            self._expect(patience, "stopped")
+            awaited.remove("stopped")
+        with suppress(Cancelled):
+            while awaited:  # what the command printed last is still on its way
+                wait = patience if "stopped" in awaited else patience.within(_DRAIN_SECONDS)
+                if not (words := output.next(sink, wait)) and not pipe:
+                    raise Disconnected
+                awaited.discard(words[0] if words else "end")
+        patience.check()
+        self._settle(pipe, not awaited, patience)
+
+    def _settle(self, pipe: str, ended: bool, patience: Cancel) -> None:
+        self._send("settle" if ended else f"settle; release {pipe}", patience)
+        if not ended:
+            self._expect(patience, "end")
+
+    @contextmanager
+    def _cleaning_up(self) -> Iterator[Cancel]:
+        """If this is cut short, the state of the supervisor is unknown, and it is given up."""
+        try:
+            yield Cancel(_PATIENCE_SECONDS)
+        except BaseException as error:
+            self.close()
+            if isinstance(error, Cancelled):
+                raise Disconnected("It does not answer.") from None
+            raise
+
+    def _send(self, code: str, cancel: Cancel) -> None:
+        if self._closed:
+            raise Disconnected
+        try:
+            self._link.send(f"{code}\n".encode(errors="surrogateescape"), cancel)
+        except BaseException:
+            self._closed = True  # after half a line, nothing more may be sent
+            self._link.close()
+            raise
+
+    def _expect(self, cancel: Cancel, *names: str) -> list[str]:
+        said = bytearray()
+
+        def keep_last(data: bytes) -> None:
+            said[:] = (said + data)[-8000:]
+
+        while not self._closed and (words := self._control.next(keep_last, cancel)):
+            if words[0] in names:
+                return words
+        raise Disconnected(shorten(said.decode(errors="replace").strip(), 2000))
+
+
+def _drop(data: bytes) -> None:
+    return
+
+
+@cache
+def _script() -> str:
+    """Without comments and indents, since a shell reads a pipe one byte at a time."""
+    return re.sub(r"(?m)^ *(#.*\n)?", "", Path(__file__).with_name("supervisor.sh").read_text())
