@@ -46,7 +46,7 @@ def _ending(ended: e.TurnEnded | None) -> e.Json:
 
 
 def messages_of(event: Said, actions: Sequence[Action]) -> Iterator[e.Json]:
-    message, extra = _message(event)
+    message, extra = _message(event, actions)
     yield message | {"extra": {"event": event.type, "timestamp": event.at, **extra}}
     for action in actions:
         if result := action.result:
@@ -55,15 +55,15 @@ def messages_of(event: Said, actions: Sequence[Action]) -> Iterator[e.Json]:
             yield chat_message(result) | {"extra": {**extra, "seconds": result.seconds, **edit}}
 
 
-def _message(event: Said) -> tuple[e.Json, e.Json]:
+def _message(event: Said, actions: Sequence[Action]) -> tuple[e.Json, e.Json]:
     """The message, and what its `extra` needs for the event to be read back."""
     match event:
         case e.PromptSet():
             return {"role": "system", "content": event.system}, {"tools": event.tools}
         case e.ModelReply():
             reasoning = {"reasoning_content": event.reasoning} if event.reasoning else {}
-            actions = [{"command": command_of(c) or call_text(c), "tool_call_id": c.id} for c in event.calls]
-            return chat_message(event) | reasoning, {"actions": actions, **_accounts(event)}
+            asked = [_asked(action) for action in actions]
+            return chat_message(event) | reasoning, {"actions": asked, **_accounts(event)}
         case e.TurnStarted():
             return chat_message(UserMessage(event.text, event.images)), {"task": event.task} if event.rendered else {}
         case e.TurnResumed():
@@ -83,3 +83,8 @@ def _accounts(reply: e.ModelReply) -> e.Json:
     """A cost that is unknown is left out, since readers add up the ones that are there."""
     cost = {} if reply.cost is None else {"cost": reply.cost}
     return {"model": reply.model, "stop": reply.stop, "usage": reply.usage, "seconds": reply.seconds, **cost}
+
+
+def _asked(action: Action) -> e.Json:
+    call = action.call
+    return {"command": command_of(call) or call_text(call), "tool_call_id": call.id, "started": bool(action.started)}

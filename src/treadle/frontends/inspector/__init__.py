@@ -1,0 +1,1 @@
+"""A full-screen viewer of runs."""
