@@ -34,7 +34,7 @@ class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
     provider: str = ""  # whom Portkey passes the request to
 
     timeout: _Amount | None = None  # seconds of silence
-    retries: Annotated[int, Meta(ge=0)] = 8
+    retries: Annotated[int, Meta(ge=0)] | None = None
     max_retry_wait: _Amount = 120.0
     fallback: str | Json | None = None  # a model's name or settings, for when this one is down
 

@@ -1,0 +1,197 @@
+"""A model behind a service: one request after another, decoded as it streams, retried and priced."""
+
+import json
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property, partial
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from treadle.core.cancel import Cancel
+from treadle.core.errors import ModelError
+from treadle.core.events import ModelReply, Native, Progress, Show, Usage
+from treadle.core.prompt import Prompt
+from treadle.core.text import one_line
+from treadle.models.base import Model
+from treadle.models.codec import Codec
+from treadle.models.draft import Draft, cleaned
+from treadle.models.prices import Tariff, own_tariff, table_tariff
+from treadle.models.retry import with_retries
+from treadle.models.route import Route
+from treadle.models.sse import payloads
+from treadle.models.transport import Body, post
+
+if TYPE_CHECKING:
+    from treadle.models.actions import TextActions
+
+DONE = "[DONE]"
+
+_SILENCE_SECONDS = 600.0  # a local server can take minutes over a long prompt
+_DISPENSABLE = ("stream_options", "prompt_cache_key", "include", "cache_control")
+_MISSHAPEN = (TypeError, AttributeError, LookupError, ValueError, OverflowError, RecursionError)
+
+
+class BadGeneration(Exception):
+    """The service checked the model's tool call itself, and refused it."""
+
+
+class RemoteModel(Model):
+    def __init__(self, route: Route, actions: "TextActions | None" = None) -> None:
+        self.name = route.settings.model_name
+        self.route = route
+        self.silence = _SILENCE_SECONDS if route.settings.timeout is None else route.settings.timeout or float("inf")
+        self._own_tariff = own_tariff(route.settings, route.model)
+        self._actions = actions
+        self._asked = False
+
+    @cached_property
+    def _codec(self) -> Codec:
+        module = import_module(f"treadle.models.{self.route.protocol}")
+        codec: type[Codec] = getattr(module, self.route.protocol.title())
+        return codec(self.route, self._actions)
+
+    def reply(self, prompt: Prompt, cancel: Cancel, show: Show) -> ModelReply:
+        self._asked = True
+        service = f"{self.route.place} {self.route.model}"
+        while True:
+            body = self._codec.body(prompt)
+            try:
+                reply = with_retries(partial(self._ask, body, cancel, show), service, self.route.settings, cancel, show)
+            except ModelError as error:
+                if not (field := self._refused_field(error)):
+                    raise
+                self._codec.refused.add(field)
+                show(Progress(f"{self.name} does not take {field}, so it is left out."))
+            else:
+                return self._actions.read(reply) if self._actions and prompt.tools else reply
+
+    def context_window(self) -> int | None:
+        stated = self.route.settings.context_window or self._own_tariff.window
+        return stated or (self.listed_tariff().window if self._asked else None)
+
+    def close(self) -> None:
+        self.__dict__.pop("_codec", None)
+
+    def listed_tariff(self) -> Tariff:
+        return table_tariff(
+            self.route.provider.prices, self.route.settings.litellm_model_name_override or self.route.model
+        )
+
+    @contextmanager
+    def events(self, body: Body, cancel: Cancel) -> Iterator[Iterator[Any]]:
+        """Send the request. Each event is decoded JSON, or else its text."""
+        assert self.route.url
+        with post(self.route.url, self.route.headers, body, self.silence, cancel) as exchange:
+            events = map(_decoded, payloads(exchange.chunks()))
+            status, headers = exchange.response.status, exchange.response.headers
+            if status >= 300:
+                from treadle.models.faults import retry_after
+
+                moved = f"Moved to {headers['location']}" if "location" in headers else None
+                error = self.refusal(status, moved or next(events, ""))
+                error.retry_after = retry_after(headers) or error.retry_after
+                raise error
+            yield events
+
+    def refusal(self, status: int, body: Any) -> ModelError:
+        from treadle.models.faults import classify, words_of
+
+        if "tool_use_failed" in str(body):
+            raise BadGeneration(words_of(body))
+        error = classify(status, body, self.route.place, self.route.key_advice)
+        if error.kind == "reasoning" and not self._codec.replays:  # then there is none to drop
+            return ModelError("bad_request", str(error).partition("\n")[0])
+        return error
+
+    def _ask(self, body: Body, cancel: Cancel, show: Show) -> ModelReply:
+        began = time.monotonic()
+        draft, problem = self._codec.draft(show), ""
+        try:
+            with self.events(body, cancel) as events:
+                self._read(events, draft)
+        except BadGeneration as error:
+            draft.stop, problem = "malformed", str(error)
+        with self._decoding():
+            native, usage, billed = cleaned(draft.finish()), draft.usage(), draft.billed()
+        assert draft.stop
+        if draft.stop == "malformed":
+            draft.calls, problem = [], f"Your tool call could not be read, so nothing was run. {problem}".strip()
+        return ModelReply(
+            text=str(draft.text),
+            calls=tuple(draft.calls),
+            stop=draft.stop,
+            problem=problem,
+            reasoning=str(draft.reasoning),
+            native=Native(self._codec.origin, native) if native else None,
+            model=self.name,
+            usage=usage,
+            cost=self._cost(usage, billed),
+            seconds=time.monotonic() - began,
+            sampled=draft.sampled(),
+        )
+
+    def _read(self, events: Iterator[Any], draft: Draft) -> None:
+        started = False
+        for event in events:
+            if event == DONE:
+                if started and self.route.protocol == "chat":  # which may never give a reason
+                    draft.end_with("stop")
+                break
+            if isinstance(event, str) and (not event or started or event.startswith("{")):
+                if event.startswith("{"):
+                    raise ModelError("connection", f"{self.route.place} sent broken JSON: {one_line(event, 200)}")
+                continue  # a keep-alive
+            if isinstance(event, str):
+                message = f"{self.route.place} answered, but not as a model server: {one_line(event, 200)}"
+                raise ModelError("not_found", f"{message}\nCheck the base URL.")
+            with self._decoding():
+                if (error := _error_in(event)) is not None:
+                    raise self.refusal(200, error)
+                draft.feed(event)
+            started = True
+            if draft.ended:
+                break
+        if draft.stop is None:
+            raise ModelError("connection", f"The reply from {self.route.place} ended before it was complete.")
+
+    @contextmanager
+    def _decoding(self) -> Iterator[None]:
+        try:
+            yield
+        except _MISSHAPEN as error:
+            message = f"{self.route.place} sent a reply that does not fit the {self.route.protocol} protocol"
+            raise ModelError("bad_request", f"{message} ({error!r}).\nCheck model.protocol.") from error
+
+    def _cost(self, usage: Usage, billed: float | None) -> float | None:
+        if billed and not self._own_tariff.periods:
+            return billed
+        return (self._own_tariff if self._own_tariff.periods else self.listed_tariff()).cost(usage)
+
+    def _refused_field(self, error: ModelError) -> str | None:
+        """A field that the refusal names and that the request can do without."""
+        optional = [*_DISPENSABLE, *(self._codec.user_fields() if self.route.options.drop_params else ())]
+        if self.route.options.drop_params and self.route.settings.reasoning_effort:
+            optional += ["reasoning_effort", "reasoning"]
+        sent = [name for name in optional if name in self._codec.sent] if error.kind == "bad_request" else []
+        return next((name for name in sent if re.search(rf"(?<![\w.]){re.escape(name)}\b", str(error))), None)
+
+
+def _decoded(payload: bytes) -> Any:
+    """The standard library's parser, since it lets half a surrogate pair through."""
+    text = payload.decode(errors="replace")
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+
+
+def _error_in(event: Any) -> Any:
+    """The error that a response with status 200 carries, if any."""
+    if isinstance(event, list):
+        return event
+    if "error" in (event.get("type"), event.get("object")):
+        return event
+    holders = (event, event.get("response") or {}, *(event.get("choices") or ())[:1])
+    return next((holder["error"] for holder in holders if holder.get("error")), None)
