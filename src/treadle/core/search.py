@@ -41,12 +41,12 @@ class Query:
         """An FTS5 expression for the rows where every term is, or starts, a word. Empty if all is punctuation."""
         return " AND ".join(_phrase(term) + "*" * prefixes for term in self._words)
 
-    def any_term(self) -> str:
-        """An FTS5 expression for ranking by a question, whose unspaced runs count as overlapping pairs."""
+    def phrases(self) -> list[str]:
+        """FTS5 phrases for ranking by a question, whose unspaced runs count as overlapping pairs."""
         parts = [part for term in self._words for part in _UNSPACED.sub(" ", term).split()]
         for run in _UNSPACED.findall(" ".join(self._words)):
             parts += [run[n : n + 2] for n in range(max(len(run) - 1, 1))]
-        return " OR ".join(map(_phrase, list(dict.fromkeys(parts))[:_MOST_TERMS]))
+        return [_phrase(part) for part in list(dict.fromkeys(parts))[:_MOST_TERMS]]
 
     def find(self, text: str) -> int | None:
         """Where the first term is, provided that the text holds every term, punctuation and all."""

@@ -1,8 +1,13 @@
 """The settings of an MCP server, apart from the client so that reading the config imports nothing heavy."""
 
+import re
+from collections.abc import Mapping
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
+
+from treadle.core.errors import ConfigError
+from treadle.core.secrets import Secrets
 
 
 class McpServer(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -25,3 +30,34 @@ class McpServer(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=T
             raise ValueError("`args`, `env` and `cwd` go with `command`, not with `url`")
         if self.command and self.headers:
             raise ValueError("`headers` go with `url`, not with `command`")
+
+
+def expand(name: str, server: McpServer, variables: Mapping[str, str]) -> tuple[McpServer, Secrets]:
+    """The settings with `${NAME}` and `${NAME:-default}` filled in, and those of the values that look secret."""
+    secrets: list[str] = []
+
+    def value_of(found: re.Match[str]) -> str:
+        variable, default = found.groups()
+        if variable not in variables and default is None:
+            raise ConfigError(
+                f"mcp.{name} uses ${{{variable}}}, which is not set. Set it in the environment. "
+                "The model's own keys are withheld: to share one, export it under another name."
+            )
+        value = variables.get(variable) or default or ""
+        if re.search("KEY|TOKEN|SECRET|PASS|AUTH|CREDENTIAL", variable, re.IGNORECASE):
+            secrets.append(value)
+        return value
+
+    def filled(text: object) -> str:
+        return re.sub(r"\$\{(\w+)(?::-([^}]*))?\}", value_of, str(text))
+
+    expanded = structs.replace(
+        server,
+        command=server.command and filled(server.command),
+        args=tuple(map(filled, server.args)),
+        env={key: filled(value) for key, value in server.env.items()},
+        cwd=server.cwd and filled(server.cwd),
+        url=server.url and filled(server.url),
+        headers={key: filled(value).strip() for key, value in server.headers.items()},
+    )
+    return expanded, Secrets(secrets)

@@ -54,7 +54,8 @@ class Store:
         self._run = database.execute
         self._path = path
         newest = self._run("SELECT number, name FROM checkpoints ORDER BY number DESC LIMIT 1").fetchone()
-        self._newest, self._name = newest or (0, "")
+        self._newest: int = newest[0] if newest else 0
+        self._name: str = newest[1] if newest else ""
         self._changed = not newest
 
     def stamps(self) -> dict[bytes, int]:
@@ -88,7 +89,7 @@ class Store:
             self._prune(expiry)
         if self._changed:
             self._remove_abandoned_stores(expiry)
-        return str(self._name)
+        return self._name
 
     def left_out(self) -> list[bytes]:
         ever = self._run(f"SELECT DISTINCT path FROM entries WHERE mode = {LEFT_OUT} ORDER BY path").fetchall()
