@@ -8,8 +8,9 @@ import msgspec
 
 from treadle.config.keys import is_secret, load_variables, secret_values
 from treadle.config.schema import Settings, to_settings
-from treadle.config.sources import Layer, Spec, environment_layer, merge, read_file, read_spec, user_file
+from treadle.config.sources import Layer, Spec, environment_layer, read_file, read_spec, user_file
 from treadle.core.events import Json
+from treadle.core.merging import merge
 from treadle.core.secrets import Secrets
 
 _NEVER_STORED = {"agent": ("mode", "output_path", "confirm_exit"), "run": ("task",)}

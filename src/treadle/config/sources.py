@@ -11,6 +11,7 @@ from msgspec import Struct
 from treadle.config.schema import check_keys
 from treadle.core.errors import ConfigError
 from treadle.core.events import Json
+from treadle.core.merging import merge
 from treadle.core.text import suggest
 from treadle.system import config_folder
 
@@ -35,17 +36,6 @@ class Layer(Struct, frozen=True):
 
 def user_file() -> Path:
     return config_folder() / "config.yaml"
-
-
-def merge(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> Json:
-    """Maps merge; anything else replaces."""
-    merged = dict(earlier)
-    for key, value in later.items():
-        before = merged.get(key)
-        merged[key] = (
-            merge(before if isinstance(before, Mapping) else {}, value) if isinstance(value, Mapping) else value
-        )
-    return merged
 
 
 def nested(dotted: str, value: Any) -> Json:

@@ -143,6 +143,7 @@ class ModelReply(_Tagged, frozen=True, omit_defaults=False):
     cost: float | None = None  # dollars; None when the price is unknown
     seconds: float = 0.0
     sampled: Sampled | None = None
+    text_actions: bool = False  # the model was offered no tools, and any call was read from its text
 
 
 class ToolStarted(_Tagged, frozen=True):

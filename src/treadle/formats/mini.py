@@ -63,7 +63,7 @@ class _Reader:
     def _reply(self, message: Message) -> Iterator[e.Event]:
         self.waiting = [(given, replace(call, id=self._unused(call.id))) for given, call in _calls(message)]
         calls = tuple(call for _, call in self.waiting)
-        yield replace(_reply(message), calls=calls)
+        yield replace(_reply(message), calls=calls, text_actions=any(given is None for given, _ in self.waiting))
         unstarted = {place for place, action in enumerate(message.extra.actions or ()) if not action.started}
         yield from (e.ToolStarted(call, call.id) for place, call in enumerate(calls) if place not in unstarted)
 

@@ -5,9 +5,10 @@ and holds only the rest. docs/formats.md shows how to expand them.
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import compress, count
+from itertools import compress, count, groupby
 from operator import ne
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.core import events as e
@@ -15,24 +16,30 @@ from treadle.core.prompt import Message, Prompt, UserMessage
 from treadle.core.state import State, replay
 from treadle.formats.messages import chat_message, chat_tool
 from treadle.formats.outline import reply_in
+from treadle.models.codec import as_one_message
 
 _REPLAYED = e.Native("", None)
 
 
+class _Call(Struct, frozen=True):
+    system: str
+    tools: tuple[e.ToolSpec, ...]
+    reply: e.ModelReply
+
+
 def training_records(events: Sequence[e.Event]) -> Iterator[e.Json]:
-    calls: list[tuple[Prompt, e.ModelReply]] = []
+    """The fold is given a stand-in for each reply, which tells its record and whether `native` is still replayed."""
+    calls: list[_Call] = []
     seen: list[e.Event] = []
     state: State | None = State()  # None after an undo or a redo, until it is needed
     for seq, event in enumerate(events, 1):
         if reply := reply_in(event):
             state = state or replay(seen)
-            base, prompt = _since_last_reply(state, event)
-            kind = "summary" if isinstance(event, e.Compacted) else "step"
-            yield {"id": len(calls), "seq": seq, "kind": kind, **_record(base, prompt, reply, calls)}
-            if event is reply:
-                # The fold gets a stand-in, which tells later which record it is and whether `native` was dropped.
-                event = replace(reply, at=len(calls), native=_REPLAYED)
-            calls.append((prompt, reply))
+            base, prompt = _since_base(state, event, reply.text_actions)
+            calls.append(_Call(prompt.system, () if reply.text_actions else prompt.tools, reply))
+            number, kind = len(calls) - 1, "step" if event is reply else "summary"
+            yield {"id": number, "seq": seq, "kind": kind, **_record(base, prompt.messages, calls)}
+            event = replace(reply, at=number, native=_REPLAYED) if event is reply else event
         seen.append(event)
         if isinstance(event, e.Undone | e.Redone):
             state = None
@@ -40,37 +47,52 @@ def training_records(events: Sequence[e.Event]) -> Iterator[e.Json]:
             state.apply(event)
 
 
-def _since_last_reply(state: State, event: e.Event) -> tuple[e.ModelReply | None, Prompt]:
-    """The latest reply in the call's prompt, and the prompt with only the messages after it."""
+def _since_base(state: State, event: e.Event, text_actions: bool) -> tuple[e.ModelReply | None, Prompt]:
+    """The prompt's latest reply that was asked for in the same form, and the prompt with only what follows that."""
     rest: list[Message] = [UserMessage(event.request)] if isinstance(event, e.Compacted) else []
     if isinstance(event, e.Compacted) and event.standalone:
         return None, Prompt(state.system, (), rest)
+    base = None
     for message in reversed(state.context.messages):
         if isinstance(message, e.ModelReply):
-            return message, Prompt(state.system, state.tools, rest[::-1])
+            if not (message.calls or message.text.strip()):
+                continue  # an empty reply is never sent back
+            if message.text_actions == text_actions:
+                base = message
+                break
         rest.append(message)
-    return None, Prompt(state.system, state.tools, rest[::-1])
+    return base, Prompt(state.system, state.tools, rest[::-1])
 
 
-def _record(
-    base: e.ModelReply | None, prompt: Prompt, reply: e.ModelReply, calls: list[tuple[Prompt, e.ModelReply]]
-) -> e.Json:
-    base_prompt, base_reply = calls[int(base.at)] if base else (None, e.ModelReply())
+def _record(base: e.ModelReply | None, rest: Sequence[Message], calls: list[_Call]) -> e.Json:
+    call, earlier = calls[-1], base and calls[int(base.at)]
+    reply = call.reply
     record: e.Json = {"extends": base and int(base.at), "drop_native": bool(base and not base.native)}
-    if not base_prompt or (base_prompt.system, base_prompt.tools) != (prompt.system, prompt.tools):
-        record |= {"system": prompt.system, "tools": [chat_tool(tool) for tool in prompt.tools]}
+    if not earlier or (earlier.system, earlier.tools) != (call.system, call.tools):
+        record |= {"system": call.system, "tools": [chat_tool(tool) for tool in call.tools]}
     return record | {
-        "messages": [chat_message(message) for message in prompt.messages],
-        "reply": chat_message(reply) | ({"native": reply.native} if reply.native else {}),
+        "messages": _as_sent(rest, reply.text_actions),
+        "reply": _as_sent([reply], reply.text_actions)[0] | ({"native": reply.native} if reply.native else {}),
         **{name: getattr(reply, name) for name in ("reasoning", "stop", "model", "usage", "cost")},
-        **_tokens(reply.sampled or e.Sampled(), base_reply.sampled or e.Sampled()),
+        **_tokens(reply.sampled or e.Sampled(), (earlier and earlier.reply.sampled) or e.Sampled()),
     }
 
 
+def _as_sent(messages: Sequence[Message], text_actions: bool) -> list[e.Json]:
+    if not text_actions:
+        return list(map(chat_message, messages))
+    sent: list[Message] = []
+    for are_replies, run in groupby(messages, lambda message: isinstance(message, e.ModelReply)):
+        if are_replies:
+            sent += [replace(m, calls=()) if isinstance(m, e.ModelReply) and m.text_actions else m for m in run]
+        else:
+            sent.append(as_one_message([message for message in run if not isinstance(message, e.ModelReply)]))
+    return list(map(chat_message, sent))
+
+
 def _tokens(sampled: e.Sampled, base: e.Sampled) -> e.Json:
-    earlier = [*(base.prompt_token_ids or ()), *(base.token_ids or ())]
-    prompt = sampled.prompt_token_ids or []
-    # A chat template may render an earlier reply differently, so the ids need not extend as the messages do.
+    """A chat template may render an earlier reply anew, so the ids need not extend as far as the messages do."""
+    earlier, prompt = [*(base.prompt_token_ids or ()), *(base.token_ids or ())], sampled.prompt_token_ids or []
     shared = next(compress(count(), map(ne, earlier, prompt)), min(len(earlier), len(prompt)))
     return {
         "shared_tokens": shared,

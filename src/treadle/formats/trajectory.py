@@ -7,6 +7,7 @@ import msgspec
 
 from treadle import __version__
 from treadle.core import events as e
+from treadle.core.merging import merge
 from treadle.core.prompt import UserMessage
 from treadle.core.secrets import Secrets
 from treadle.core.transcript import call_text, command_of
@@ -19,7 +20,7 @@ def write_trajectory(
     path: Path, events: Sequence[e.Event], config: e.Json | None = None, extra: e.Json | None = None
 ) -> None:
     """Replace the file atomically. `extra` is merged into its top level."""
-    write_file(path, indented(_merged(to_trajectory(events, config), Secrets().clean(extra or {}))))
+    write_file(path, indented(merge(to_trajectory(events, config), Secrets().clean(extra or {}))))
 
 
 def to_trajectory(events: Sequence[e.Event], config: e.Json | None = None) -> e.Json:
@@ -33,11 +34,6 @@ def to_trajectory(events: Sequence[e.Event], config: e.Json | None = None) -> e.
     }
     messages = [message for entry in whole.entries for message in messages_of(entry.event, entry.actions)]
     return {"info": info, "messages": messages, "trajectory_format": "mini-swe-agent-1.1"}
-
-
-def _merged(base: e.Json, over: e.Json) -> e.Json:
-    both = [key for key in over if isinstance(base.get(key), dict) and isinstance(over[key], dict)]
-    return base | over | {key: _merged(base[key], over[key]) for key in both}
 
 
 def _ending(ended: e.TurnEnded | None) -> e.Json:

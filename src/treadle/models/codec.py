@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from msgspec.json import encode
 
 from treadle.core.events import Json, ModelReply, ToolCall, ToolFinished
+from treadle.core.merging import merge
 from treadle.core.prompt import Message, Prompt, UserMessage
 from treadle.models.draft import Draft, cleaned
 from treadle.models.route import Route
@@ -63,7 +64,7 @@ class Codec(ABC):
             fields[self.route.provider.affinity] = _digest(prompt.messages[0].text[:20_000])
         if self.wants_cache and "auto_cache" in self.route.provider.quirks:
             fields["requesty"] = {"auto_cache": True}
-        fields = _merged(_merged(fields, self.user_fields()), self.route.options.extra_body)
+        fields = merge(merge(fields, self.user_fields()), self.route.options.extra_body)
         unwanted = {*self.refused, *(() if prompt.tools else ("tools", "tool_choice", "parallel_tool_calls"))}
         if not fields["stream"]:
             unwanted.add("stream_options")
@@ -93,7 +94,7 @@ class Codec(ABC):
 
     def _encode_inputs(self, run: list[Input], last: bool) -> bytes:
         if self.actions:
-            run = [_as_one_message(run)]
+            run = [as_one_message(run)]
         run = [item for item in run if isinstance(item, ToolFinished) or item.images or item.text.strip()]
         return _items(self.inputs(run or [_GO_ON], last))
 
@@ -135,7 +136,7 @@ def text_part(text: str, kind: str = "text") -> list[Json]:
     return [{"type": kind, "text": text}] if text.strip() else []
 
 
-def _as_one_message(run: list[Input]) -> UserMessage:
+def as_one_message(run: list[Input]) -> UserMessage:
     """For chat templates without tools, which also tend to demand that the roles alternate."""
     texts = [result_text(item) if isinstance(item, ToolFinished) else item.text for item in run]
     images = tuple(image for item in run if isinstance(item, UserMessage) for image in item.images)
@@ -176,11 +177,6 @@ def _digest(text: str) -> str:
     from hashlib import blake2s
 
     return b64encode(blake2s(text.encode(errors="replace")).digest(), b"Aa")[:9].decode()
-
-
-def _merged(base: Json, over: Json) -> Json:
-    both = {name for name in over if isinstance(over[name], dict) and isinstance(base.get(name), dict)}
-    return base | over | {name: _merged(base[name], over[name]) for name in both}
 
 
 def _json(value: Any) -> bytes:

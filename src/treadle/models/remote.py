@@ -130,6 +130,7 @@ class RemoteModel(Model):
             cost=self._cost(usage, billed),
             seconds=time.monotonic() - began,
             sampled=draft.sampled(),
+            text_actions=bool(self._actions),
         )
 
     def _read(self, events: Iterator[Any], draft: Draft) -> None:
