@@ -32,7 +32,7 @@ def test_version_and_help(cli):
         (["resume", "nobody"], "no session named"),
         (["--continue", "-t", "Hi"], "No session"),
         (["-m", "openai/x", "-t", "Hi", "-s", "a\nb"], "cannot name"),
-        (["-m", "openai/x", "-t", "Hi", "-o", "/proc/no/out.json"], "Cannot write the trajectory"),
+        (["-m", "openai/x", "-t", "Hi", "-o", "/proc/no/out.json"], "Cannot write /proc"),
         (["-m", "openai/x", "-t", "Hi", "--image", "/proc/version"], "not a PNG"),
         (["-m", "openai/x", "-t", "Hi", "-c", 'agent.whitelist_actions=["("]'], "whitelist_actions"),
         (["-m", "openai/x", "-t", "Hi", "--agent-class", "os:getcwd"], "subclass"),

@@ -272,10 +272,7 @@ class Agent:
         if path := self.settings.agent.output_path:
             from treadle.formats.trajectory import write_trajectory
 
-            try:
-                write_trajectory(Path(path).expanduser(), self.events(), self.config.to_publish())
-            except OSError as error:
-                raise ConfigError(f"Cannot write the trajectory {path}: {error.strerror}. Choose another -o.") from None
+            write_trajectory(Path(path).expanduser(), self.events(), self.config.to_publish())
 
 
 def _folder(given: str | Path | None) -> Path:

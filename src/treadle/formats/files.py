@@ -4,7 +4,7 @@ from pathlib import Path
 
 import msgspec
 
-from treadle.core.errors import TreadleError
+from treadle.core.errors import ConfigError
 from treadle.system import write_atomically
 
 
@@ -16,4 +16,4 @@ def write_file(path: Path, data: bytes) -> None:
     try:
         write_atomically(path, data)
     except OSError as error:
-        raise TreadleError(f"Cannot write {path}: {error.strerror}. Choose another place for it.") from error
+        raise ConfigError(f"Cannot write {path}: {error.strerror}. Choose another place for it.") from error
