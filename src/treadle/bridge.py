@@ -1,10 +1,11 @@
-"""The one way from the synchronous core into async code."""
+"""The one way from the synchronous core into async code, and the one way back."""
 
 import asyncio
 import threading
-from collections.abc import Coroutine
-from concurrent.futures import CancelledError, Future
+from collections.abc import Callable, Coroutine
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
@@ -55,6 +56,19 @@ def run_coroutine(
     if not outcome.done() or outcome.cancelled():
         raise Cancelled
     return outcome.result()
+
+
+async def run_blocking(work: Callable[[], T], cancel: Cancel) -> T:
+    """Run it on a thread of its own. If the waiting task is cancelled, so is `cancel`, and the work is waited for."""
+    thread = ThreadPoolExecutor(1, "treadle-turn")
+    running = asyncio.wrap_future(thread.submit(copy_context().run, work))
+    thread.shutdown(wait=False)
+    try:
+        return await asyncio.shield(running)
+    except asyncio.CancelledError:
+        cancel.cancel()
+        await asyncio.gather(running, return_exceptions=True)
+        raise
 
 
 async def _settle(coroutine: Coroutine[Any, Any, T], outcome: Future[T]) -> None:

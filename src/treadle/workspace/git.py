@@ -9,11 +9,18 @@ import subprocess
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from typing import IO
 
 from treadle.core.errors import TreadleError
 
 Version = tuple[bytes, int, bytes]  # a path, its mode as git writes it, and its content
+
+_IN_SCRATCH = (
+    *("--git-dir=.", "-c", "core.quotePath=false"),
+    *("-c", f"core.attributesFile={os.devnull}", "-c", f"core.hooksPath={os.devnull}"),
+    *("-c", "core.compression=0", "-c", "core.fsync=none", "-c", "fastimport.unpackLimit=0"),
+)
 
 
 class Listing:
@@ -26,14 +33,20 @@ class Listing:
         self._wanted = _start(folder, *command, "--cached", "--others")
         self._ignored = _start(folder, *command, "--others", "--ignored", "--directory")
 
-    def wait(self) -> tuple[list[bytes], list[bytes]]:
-        """Those that are tracked or not ignored, and the ignored. A folder that is ignored whole ends in a slash."""
+    def wait(self) -> tuple[list[bytes], list[bytes], list[bytes]]:
+        """The files that are tracked or not ignored, what is ignored, and the folders that cannot be read.
+
+        The name of a folder ends in a slash.
+        """
         with self._wanted, self._ignored:
-            wanted, ignored = (_finish(process).split(b"\0")[:-1] for process in (self._wanted, self._ignored))
+            (wanted, warnings), (ignored, _) = _finish(self._wanted), _finish(self._ignored)
         # git also names a folder that merely holds nothing but ignored files, right before those files.
-        following = [*ignored[1:], b""]
-        pairs = zip(ignored, following, strict=False)
-        return wanted, [name for name, after in pairs if not (name.endswith(b"/") and after.startswith(name))]
+        pairs = pairwise(ignored.split(b"\0"))
+        return (
+            wanted.split(b"\0")[:-1],
+            [name for name, following in pairs if not (name.endswith(b"/") and following.startswith(name))],
+            re.findall(rb"could not open directory '(.+/)'", warnings),
+        )
 
 
 def compare(before: Iterable[Version], after: Iterable[Version], *options: str) -> bytes:
@@ -41,9 +54,8 @@ def compare(before: Iterable[Version], after: Iterable[Version], *options: str) 
     with tempfile.TemporaryDirectory(prefix="treadle-") as scratch:
         _finish(_start(scratch, "init", "--bare", "--template="))
         with _import_stream(before, after) as stream:
-            _finish(_start(scratch, "--git-dir=.", "-c", "core.compression=0", "fast-import", "--quiet", stdin=stream))
-        settings = ["--git-dir=.", "-c", "core.quotePath=false", "-c", f"core.attributesFile={os.devnull}"]
-        return _finish(_start(scratch, *settings, "diff-tree", "-r", "--no-renames", *options, "before", "after"))
+            _finish(_start(scratch, *_IN_SCRATCH, "fast-import", "--quiet", stdin=stream))
+        return _finish(_start(scratch, *_IN_SCRATCH, "diff-tree", "-r", "--no-renames", *options, "before", "after"))[0]
 
 
 @contextmanager
@@ -63,7 +75,7 @@ def _start(folder: str, *arguments: str, stdin: IO[bytes] | int = subprocess.DEV
     variables = {name: value for name, value in os.environ.items() if not re.match("GIT_(?!CONFIG_|EXEC_)", name)}
     return subprocess.Popen(
         ["git", "-C", folder, *arguments],
-        env=variables | {"GIT_ALLOW_PROTOCOL": ""},
+        env=variables | {"GIT_ALLOW_PROTOCOL": "", "LC_ALL": "C"},
         stdin=stdin,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
@@ -71,9 +83,9 @@ def _start(folder: str, *arguments: str, stdin: IO[bytes] | int = subprocess.DEV
     )
 
 
-def _finish(process: subprocess.Popen[bytes]) -> bytes:
+def _finish(process: subprocess.Popen[bytes]) -> tuple[bytes, bytes]:
     output, errors = process.communicate()
     if process.returncode:
         reason = errors.decode(errors="replace").strip()
         raise TreadleError(f"Checkpoints need git, which failed: {reason}. Check that `git status` works here.")
-    return output
+    return output, errors

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from treadle.core.errors import TreadleError
-from treadle.stamps import UNSETTLED, stamp
+from treadle.stamps import UNSETTLED, outdated, stamp
 from treadle.workspace.files import ABSENT, IGNORED, LARGEST_FILE, LEFT_OUT, Entry, WorkTree
 from treadle.workspace.git import Listing
 from treadle.workspace.repository import is_repository
@@ -28,8 +28,11 @@ class Survey:
     def record(self) -> None:
         listing = Listing(self._tree.root)
         known = self._store.stamps()
-        self._unchanged = self._still_the_same(known)  # while git is at work
+        self._unchanged = known.copy()
+        for path in outdated(self._tree.root, known, os.lstat):  # while git is at work
+            del self._unchanged[path]
         self._sort(b"", listing)
+        self._drop_behind_links([path for path in (*self._suspects, *self._unseen) if path not in known])
         self._refuse_too_much()
         for path, status in self._suspects.items():
             entry, content = self._tree.read(path, status)
@@ -44,23 +47,10 @@ class Survey:
                 self._store.put(path, ABSENT)
             self._store.set_stamps(self._stamps)
 
-    def _still_the_same(self, known: dict[bytes, int]) -> dict[bytes, int]:
-        """Nearly all of a later checkpoint's time is spent in this loop."""
-        same, root, began, reachable = {}, self._tree.root, self._began, self._tree.reachable
-        for path, old in known.items():
-            try:
-                if old != UNSETTLED and stamp(os.lstat(root + path), began) == old:
-                    same[path] = old
-            except OSError:
-                continue
-        # A folder that was moved, with a link left in its place, has files that look untouched.
-        if all(map(reachable, {path.rpartition(b"/")[0] for path in same})):
-            return same
-        return {}
-
     def _sort(self, folder: bytes, listing: Listing) -> None:
-        wanted, ignored = listing.wait()
+        wanted, ignored, unreadable = listing.wait()
         self._unseen.update((folder + name, IGNORED) for name in ignored)
+        self._unseen.update((folder + name, Entry(LEFT_OUT)) for name in unreadable)
         for path in [folder + name for name in wanted] if folder else wanted:
             if old := self._unchanged.get(path):
                 self._stamps[path] = old
@@ -80,6 +70,12 @@ class Survey:
                 self._sort(path + b"/", Listing(self._tree.root + path))
             except TreadleError:
                 self._unseen[path + b"/"] = Entry(LEFT_OUT)
+
+    def _drop_behind_links(self, newcomers: list[bytes]) -> None:
+        """A folder that was moved, with a link left in its place, has files that look untouched."""
+        if self._stamps and not all(self._tree.reachable(path.rstrip(b"/")) for path in newcomers):
+            reachable = self._tree.reachable
+            self._stamps = {path: old for path, old in self._stamps.items() if reachable(path.rpartition(b"/")[0])}
 
     def _refuse_too_much(self) -> None:
         size = sum(status.st_size for status in self._suspects.values() if status.st_size <= LARGEST_FILE)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from treadle.core.search import fold
 from treadle.core.text import one_line, well_formed
-from treadle.stamps import UNSETTLED, stamp
+from treadle.stamps import outdated, stamp
 from treadle.tools.base import ToolError
 
 PAGE = 8_000  # characters
@@ -47,20 +47,14 @@ class Library:
                         continue
                     if entry.is_dir(follow_symlinks=False):
                         folders.append(name + "/")
-                    elif name.lower().endswith(SUFFIXES) and (not entry.is_symlink() or self._holds(name)):
+                    elif is_document(name) and (not entry.is_symlink() or self._holds(name)):
                         with suppress(OSError):
                             found[name] = stamp(entry.stat(), now)
         return found
 
     def is_unchanged(self, stamps: dict[str, int]) -> bool:
         """Quicker than taking them anew: a folder's own stamp tells whether anything was added to it."""
-        now, root = time.time_ns(), self.root
-        try:
-            return bool(stamps) and all(
-                stamp(os.stat(root + name), now) == old != UNSETTLED for name, old in stamps.items()
-            )
-        except OSError:
-            return False
+        return bool(stamps) and not outdated(self.root, stamps, os.stat)
 
     def find(self, name: str) -> str:
         """The document that is meant. Its folder and its suffix may be left out if that leaves no doubt."""
