@@ -58,7 +58,8 @@ def task_args(runner: Runner, endpoint: Endpoint) -> list[str]:
         return ["--offline", "--model", "local/gpt-4.1", "-p", "Do the job."]
     if name == "codex":
         (runner.home / "config.toml").write_text(
-            'model = "gpt-4.1"\nmodel_provider = "local"\nmodel_context_window = 1000000\ncheck_for_update_on_startup = false\n'
+            'model = "gpt-4.1"\nmodel_provider = "local"\nmodel_context_window = 1000000\n'
+            "check_for_update_on_startup = false\n"
             "allow_login_shell = false\n[analytics]\nenabled = false\n[features]\nplugins = false\n"
             f'[model_providers.local]\nname = "local"\nbase_url = "{endpoint.url}/v1"\nwire_api = "responses"\n'
         )

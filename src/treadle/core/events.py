@@ -62,7 +62,7 @@ class ToolSpec(Struct, frozen=True):
     parameters: Json
 
 
-class ToolCall(Struct, frozen=True, omit_defaults=True):
+class ToolCall(Struct, frozen=True, gc=False, omit_defaults=True):
     name: str
     arguments: Json
     id: str = ""  # the driver replaces one that is empty or already taken
@@ -88,7 +88,7 @@ def _snake_case(name: str) -> str:
     return re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower()
 
 
-class _Tagged(Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="type", tag=_snake_case):
+class _Tagged(Struct, frozen=True, gc=False, kw_only=True, omit_defaults=True, tag_field="type", tag=_snake_case):
     at: float = field(default_factory=time.time)
 
     @property

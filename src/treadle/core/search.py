@@ -12,6 +12,7 @@ FTS_TOKENIZER = "unicode61 remove_diacritics 0 categories 'L* N* Co M*'"
 # Thai and Lao, Tibetan, Myanmar, Khmer, kana, CJK ideographs and Hangul.
 _UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff]+")
 _TERM = re.compile(r'"([^"]+)"|(\S+)')
+_PUNCTUATION = re.compile(r"(?:[^\w\s]|_)+")
 _MOST_TERMS = 64
 
 
@@ -26,6 +27,13 @@ def indexable(text: str) -> str:
     return folded if folded.isascii() else _UNSPACED.sub(lambda run: f" {' '.join(run[0])} ", folded)
 
 
+def punctuation_words(text: str) -> list[str]:
+    """FTS5 skips punctuation. These words stand for each mark and pair of marks, so that `->` can be looked up."""
+    runs = set(_PUNCTUATION.findall(fold(text)))
+    marks = {run[start : start + size] for run in runs for size in (1, 2) for start in range(len(run))}
+    return sorted(f"\ue000{mark.encode(errors='replace').hex()}" for mark in marks)
+
+
 def _phrase(term: str) -> str:
     return '"' + indexable(term).replace('"', " ").replace("\0", " ") + '"'
 
@@ -38,8 +46,9 @@ class Query:
         self._words = [term for term in self.terms if any(map(str.isalnum, term))]
 
     def all_terms(self, prefixes: bool = True) -> str:
-        """An FTS5 expression for the rows where every term is, or starts, a word. Empty if all is punctuation."""
-        return " AND ".join(_phrase(term) + "*" * prefixes for term in self._words)
+        """An FTS5 expression for the rows where every term is, or starts, a word, and its punctuation occurs."""
+        words = [_phrase(term) + "*" * prefixes for term in self._words]
+        return " AND ".join([*words, *punctuation_words(" ".join(self.terms))[:_MOST_TERMS]])
 
     def phrases(self) -> list[str]:
         """FTS5 phrases for ranking by a question, whose unspaced runs count as overlapping pairs."""

@@ -11,6 +11,7 @@ from treadle.core.prompt import Prompt, UserMessage
 from treadle.core.transcript import estimate_tokens, spoken
 
 _LONGEST_CYCLE = 3  # a step is a repeat if it equals one of this many before it
+_WORK = (e.ModelReply, e.ToolFinished, e.Compacted)  # the time before these is the turn's; any other is the user's
 
 
 class Spending(Struct):
@@ -85,7 +86,7 @@ class State(Struct):
 
     def apply(self, event: e.Event) -> None:
         turn, context = self.turn, self.context
-        if isinstance(event, e.ModelReply | e.ToolFinished | e.Compacted):
+        if isinstance(event, _WORK):
             turn.seconds += max(event.at - self.clock, 0.0)
         self.clock = event.at
         match event:
@@ -171,7 +172,7 @@ class State(Struct):
     def _close_step(self) -> None:
         turn = self.turn
         calls = [(call.name, repr(call.arguments)) for call in (turn.reply.calls if turn.reply else ())]
-        step = hash((*calls, *(spoken(result)[1] for result in self.context.steps[-1][1:])))
+        step = hash((*calls, *[spoken(result)[1] for result in self.context.steps[-1][1:]]))
         if step in turn.latest_steps:
             turn.repeats += 1
         else:

@@ -1,11 +1,11 @@
 """The full-text index over all events. It is filled between turns and before a search, never during a step."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
-from treadle.core.search import Query, excerpt, indexable
+from treadle.core.search import Query, excerpt, indexable, punctuation_words
 from treadle.core.transcript import spoken
 from treadle.journal.database import Database
 from treadle.journal.rows import decode
@@ -20,8 +20,10 @@ class Hit(Struct, frozen=True):
     excerpt: str
 
 
-def _entries(rows: Iterator[tuple[int, str]] | list[tuple[int, str]]) -> Iterator[tuple[int, str]]:
-    return ((event_id, indexable(text)) for event_id, data in rows if (text := spoken(decode(data))[1]))
+def _entries(rows: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+    for event_id, data in rows:
+        if text := spoken(decode(data))[1]:
+            yield event_id, " ".join([indexable(text), *punctuation_words(text)])
 
 
 def catch_up(database: Database) -> None:
@@ -61,17 +63,11 @@ def search(database: Database, text: str, user: str, limit: int) -> list[Hit]:
 
 
 def _candidates(database: Database, query: Query, user: str) -> Iterator[tuple[int, str, int]]:
-    """Newest first: whole words, which are cheap, and then beginnings of words. Bare punctuation is not indexed."""
-    owned = "CROSS JOIN sessions ON sessions.id = events.session AND user = ?"
-    if query.all_terms():
-        sql = f"""SELECT events.id, name, seq FROM search CROSS JOIN events ON events.id = search.rowid {owned}
-            WHERE search MATCH ? AND search.rowid < ? ORDER BY search.rowid DESC LIMIT ?"""
-        patterns = [query.all_terms(prefixes=False), query.all_terms()]
-    else:
-        sql = f"""SELECT events.id, name, seq FROM events {owned}
-            WHERE instr(data, trim(json_quote(?), '"')) AND events.id < ? ORDER BY events.id DESC LIMIT ?"""
-        patterns = [term.replace('"', "")[:1] for term in query.terms[:1]]
-    for pattern in patterns:
+    """Newest first: whole words, which are cheap, and then beginnings of words."""
+    sql = """SELECT events.id, name, seq FROM search
+        CROSS JOIN events ON events.id = search.rowid CROSS JOIN sessions ON sessions.id = events.session
+        WHERE user = ? AND search MATCH ? AND search.rowid < ? ORDER BY search.rowid DESC LIMIT ?"""
+    for pattern in filter(None, (query.all_terms(prefixes=False), query.all_terms())):
         before, page = 2**62, _BATCH
         while rows := database.query(sql, (user, pattern, before, page)):
             yield from rows
