@@ -78,10 +78,29 @@ def try_lock(descriptor: int) -> bool:
     return True
 
 
+def allow_open_files(wanted: int) -> int:
+    """Raise the limit on open files toward `wanted`, and return how many of those may be opened."""
+    if sys.platform == "win32":
+        return min(wanted, 8192)  # the C runtime's table of descriptors
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft == resource.RLIM_INFINITY or soft >= wanted:
+        return wanted
+    with suppress(ValueError, OSError):  # macOS has a ceiling below an unlimited hard limit
+        raised = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (raised, hard))
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+
+
 def name() -> str:
     if sys.platform == "win32":
         return "Windows (Git Bash)"
     return {"Darwin": "macOS"}.get(os.uname().sysname, os.uname().sysname)
+
+
+def is_root() -> bool:
+    return sys.platform != "win32" and os.geteuid() == 0
 
 
 def find_program(program: str, path: str | None) -> str | None:

@@ -1,23 +1,24 @@
-"""What the built-in environments share: their constructor, and running commands through a supervisor."""
+"""What the built-in environments share: their constructor, their checks and their life cycle."""
 
 import os
+import posixpath
 import threading
 from abc import abstractmethod
-from contextlib import suppress
-from typing import Any, ClassVar, Self
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import msgspec
 
 from treadle.core.cancel import Cancel
-from treadle.core.errors import Cancelled, ConfigError, EnvironmentLost
+from treadle.core.errors import ConfigError, EnvironmentLost
 from treadle.core.events import Json, Show
 from treadle.core.text import suggest, well_formed
 from treadle.environments.base import Environment, Sink
 from treadle.environments.host import Host, this_host
-from treadle.environments.interpreter import shell_functions
-from treadle.environments.link import Link
 from treadle.environments.settings import EnvironmentSettings
-from treadle.environments.supervisor import KILLED, Disconnected, Supervisor
+
+if TYPE_CHECKING:
+    from treadle.environments.leftovers import Claim
 
 # Nobody is there to close an editor or type a password. Unbuffered output survives a timeout.
 _UNATTENDED = {
@@ -26,7 +27,6 @@ _UNATTENDED = {
     "GIT_TERMINAL_PROMPT": "0",
     "PYTHONUNBUFFERED": "1",
 }
-_CONNECT_SECONDS = 120
 
 
 class BuiltinEnvironment(Environment):
@@ -41,8 +41,9 @@ class BuiltinEnvironment(Environment):
         self.settings = settings or _settings_from(keys)
         self.host = host or this_host(self.settings.forward_env)
         self.interpreter = self.settings.interpreter or self.default_interpreter
-        self.cwd = self.settings.cwd or "/"
+        self.cwd = posixpath.join("/", self.settings.cwd)
         self._identity: Json | None = None
+        self._claim: Claim | None = None  # on what `start` made, if that can outlive this process
         self._one_at_a_time = threading.RLock()
         self._running: Cancel | None = None
         self._check_settings()
@@ -53,6 +54,23 @@ class BuiltinEnvironment(Environment):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def start(self, previous: Json | None, cancel: Cancel, show: Show) -> Json:
+        if self._identity is not None and previous in (None, self._identity):
+            try:
+                self._ready(cancel)
+                return self._identity
+            except EnvironmentLost:
+                if previous is not None:
+                    raise
+        self.close()
+        try:
+            self._identity = self._attach(previous, cancel, show)
+            self._ready(cancel)
+        except BaseException:
+            self.close()
+            raise
+        return self._identity
 
     def run(self, command: str, sink: Sink, cancel: Cancel) -> int:
         if "\0" in command:
@@ -73,8 +91,12 @@ class BuiltinEnvironment(Environment):
         if running := self._running:
             running.cancel()
         with self._one_at_a_time:
-            self._identity = None
-            self._close()
+            claim, self._claim, self._identity = self._claim, None, None
+            try:
+                self._disconnect()
+            finally:
+                if claim:
+                    claim.remove()
 
     @abstractmethod
     def _configure(self) -> None:
@@ -84,7 +106,19 @@ class BuiltinEnvironment(Environment):
     def _run(self, command: str, sink: Sink, cancel: Cancel) -> int: ...
 
     @abstractmethod
-    def _close(self) -> None: ...
+    def _attach(self, previous: Json | None, cancel: Cancel, show: Show) -> Json:
+        """Make a file system, or find the earlier one, and return its identity."""
+
+    @abstractmethod
+    def _ready(self, cancel: Cancel) -> None:
+        """Raise unless a command could run now."""
+
+    @abstractmethod
+    def _disconnect(self) -> None:
+        """End every job."""
+
+    def _describe(self, place: str) -> str:
+        return f"{PurePath(self.interpreter[0]).stem} {place}, in {self.cwd}"
 
     def _exported(self) -> dict[str, str]:
         """The variables that every command gets, over those of the place where it runs."""
@@ -115,99 +149,6 @@ class BuiltinEnvironment(Environment):
                     f"The variable {name!r} cannot be given to a shell. "
                     "Use only letters, digits and _ in its name, and no NUL in its value."
                 )
-
-
-class SupervisedEnvironment(BuiltinEnvironment):
-    """A file system that is attached once, and a supervisor in it that is replaced if a command kills it."""
-
-    _supervisor: Supervisor | None = None
-    _tag = ""
-
-    def start(self, previous: Json | None, cancel: Cancel, show: Show) -> Json:
-        if self._identity is not None and previous in (None, self._identity):
-            try:
-                self._ready(cancel)
-                return self._identity
-            except EnvironmentLost:
-                if previous is not None:
-                    raise
-        self.close()
-        try:
-            self._identity = self._attach(previous, cancel, show)
-            self._ready(cancel)
-        except BaseException:
-            self.close()
-            raise
-        return self._identity
-
-    def _close(self) -> None:
-        supervisor, self._supervisor = self._supervisor, None
-        try:
-            if supervisor:
-                supervisor.close()
-        finally:
-            self._release()
-
-    @abstractmethod
-    def _attach(self, previous: Json | None, cancel: Cancel, show: Show) -> Json:
-        """Make a file system, or find the earlier one, and return its identity."""
-
-    @abstractmethod
-    def _open_link(self, cancel: Cancel) -> Link:
-        """Start a shell in the file system that reads its commands from the link."""
-
-    def _release(self) -> None:
-        """Remove what `_attach` made, if anything."""
-
-    def _ready(self, cancel: Cancel) -> None:
-        self._connected(cancel)
-
-    def _failure(self, said: str) -> Exception:
-        """What to raise when no shell can be started."""
-        return EnvironmentLost(f"The {self.name} environment is gone, or cannot start a shell. {said}".strip())
-
-    def _run(self, command: str, sink: Sink, cancel: Cancel) -> int:
-        supervisor = self._connected(cancel)
-        try:
-            return supervisor.run(command, sink, cancel)
-        except Disconnected:
-            supervisor.close()
-        self._connected(Cancel())  # raises if more than the supervisor is gone
-        sink(b"\n[The shell that started this command was killed.]\n")
-        return KILLED
-
-    def _connected(self, cancel: Cancel) -> Supervisor:
-        if self._supervisor and self._supervisor.usable():
-            return self._supervisor
-        if self._supervisor:
-            self._supervisor.close()
-        self._tag = self._tag or f"TREADLE_JOB_{os.urandom(6).hex()}"  # a successor ends its forerunner's jobs
-        self._supervisor = supervisor = Supervisor(self._open_link(cancel), self._tag)
-        functions = shell_functions(self.interpreter, self._exported())
-        found = False
-        try:
-            with suppress(Cancelled):
-                found = supervisor.greet(self.cwd, functions, self.interpreter[0], cancel.within(_CONNECT_SECONDS))
-                return supervisor if found else self._without_interpreter(cancel)
-            cancel.check()
-            raise self._failure(f"It gave no answer in {_CONNECT_SECONDS} s.")
-        except Disconnected as error:
-            raise self._failure(str(error)) from None
-        finally:
-            if not found:
-                supervisor.close()
-
-    def _without_interpreter(self, cancel: Cancel) -> Supervisor:
-        if self.settings.interpreter or self.interpreter[0] == "sh":
-            raise ConfigError(
-                f"There is no {self.interpreter[0]} in the {self.name} environment. "
-                'Install it, or name another shell: -c \'environment.interpreter=["sh","-c"]\''
-            )
-        assert self._supervisor
-        self._supervisor.close()
-        self.interpreter = ("sh", *self.interpreter[1:])
-        self._configure()
-        return self._connected(cancel)
 
 
 def _settings_from(keys: dict[str, Any]) -> EnvironmentSettings:

@@ -4,6 +4,7 @@ import os
 import subprocess
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from shlex import quote
 from typing import Protocol
 
 from treadle import system
@@ -11,7 +12,6 @@ from treadle.core.cancel import Cancel
 from treadle.core.errors import EnvironmentLost
 
 BASH_ARGUMENTS = ("--norc", "-p", "-s")  # -p leaves BASH_ENV and exported functions to the commands
-ANY_SHELL = ("sh", "-c", f"command -v bash >/dev/null && exec bash {' '.join(BASH_ARGUMENTS)}; exec sh -s")
 
 
 class Link(Protocol):
@@ -34,15 +34,15 @@ class ProcessLink(Link):
 
     def __init__(self, command: Sequence[str], variables: Mapping[str, str]) -> None:
         try:
-            self._process = system.spawn_detached(command, variables)
+            self.process = system.spawn_detached(command, variables)
         except OSError as error:
             raise EnvironmentLost(f"Cannot start {command[0]}: {error.strerror}.") from error
-        assert self._process.stdin and self._process.stdout
-        self._input, self._output = self._process.stdin, self._process.stdout
+        assert self.process.stdin and self.process.stdout
+        self._input, self._output = self.process.stdin, self.process.stdout
         self.input_path = descriptor_path(self._input.fileno())
 
     def alive(self) -> bool:
-        return self._process.poll() is None
+        return self.process.poll() is None
 
     def send(self, data: bytes, cancel: Cancel) -> None:
         with suppress(BrokenPipeError):
@@ -55,10 +55,16 @@ class ProcessLink(Link):
         self._input.close()
         self._output.close()
         try:
-            self._process.wait(10)
+            self.process.wait(10)
         except subprocess.TimeoutExpired:
-            self._process.kill()
-            self._process.wait()
+            self.process.kill()
+            self.process.wait()
+
+
+def any_shell(folder: str) -> tuple[str, ...]:
+    """For an image that we know nothing of: make the working folder, and become the best shell there is."""
+    bash = f"command -v bash >/dev/null && exec bash {' '.join(BASH_ARGUMENTS)}"
+    return "sh", "-c", f"mkdir -p {quote(folder)}; {bash}; exec sh -s"
 
 
 def descriptor_path(descriptor: int) -> str:

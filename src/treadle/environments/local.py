@@ -7,16 +7,16 @@ from treadle import system
 from treadle.core.cancel import Cancel
 from treadle.core.errors import ConfigError, EnvironmentLost
 from treadle.core.events import Json, Show
-from treadle.environments.builtin import SupervisedEnvironment
-from treadle.environments.link import ANY_SHELL, BASH_ARGUMENTS, Link, ProcessLink
+from treadle.environments.link import BASH_ARGUMENTS, Link, ProcessLink
+from treadle.environments.supervised import SupervisedEnvironment
 
 
 class LocalEnvironment(SupervisedEnvironment):
     name = "local"
 
     def _configure(self) -> None:
-        self.folder = self.cwd = os.path.abspath(self.host.folder / Path(self.settings.cwd).expanduser())
-        self.description = f"{Path(self.interpreter[0]).stem} on {system.name()}, in {self.cwd}"
+        self.folder = self.cwd = os.path.realpath(self.host.folder / Path(self.settings.cwd).expanduser())
+        self.description = self._describe(f"on {system.name()}")
 
     def _attach(self, previous: Json | None, cancel: Cancel, show: Show) -> Json:
         if previous is not None and previous.get("folder") != self.cwd:
@@ -42,4 +42,4 @@ class LocalEnvironment(SupervisedEnvironment):
 
     def _shell(self) -> tuple[str, ...]:
         bash = system.find_bash(self.host.variables.get("PATH"))
-        return (bash, *BASH_ARGUMENTS) if bash else ANY_SHELL
+        return (bash, *BASH_ARGUMENTS) if bash else ("sh", "-s")

@@ -25,14 +25,14 @@ class EnvironmentSettings(Struct, frozen=True, forbid_unknown_fields=True):
     writable: tuple[str, ...] = ()
     wrapper_args: tuple[str, ...] = ()
     # docker and podman
-    run_args: tuple[str, ...] = ("--rm",)
+    run_args: tuple[str, ...] = ()
     container_timeout: str | Seconds = "12h"
     pull_timeout: Seconds = 1800
     remove_image: bool = False
     # singularity and apptainer
     sandbox_build_retries: Annotated[int, Meta(ge=1)] = 3
     global_args: tuple[str, ...] = ("--quiet",)
-    exec_args: tuple[str, ...] = ("--contain", "--cleanenv", "--fakeroot")
+    exec_args: tuple[str, ...] = ()
     # SWE-ReX
     url: str = ""
     deployment_extra_kwargs: dict[str, Any] = {}

@@ -19,7 +19,9 @@ from treadle.environments.link import Link, descriptor_path
 KILLED = 137
 _DRAIN_SECONDS = 1.0  # how long output is still read after the shell has exited, if a child holds the pipe
 _PATIENCE_SECONDS = 20.0  # how long a supervisor may take to clean up after a command
-_STILL_HELD = b"\n[A background job is still running. What it prints from now on is dropped: redirect it to a file.]\n"
+STILL_RUNNING = (
+    b"\n[A background job is still running. What it prints from now on is dropped: redirect it to a file.]\n"
+)
 
 
 class Disconnected(Exception):
@@ -102,16 +104,16 @@ class Supervisor:
         self._send(f"_job={int(words[1])}", cancel)
 
     def _drain(self, output: Frames, pipe: str, sink: Sink, cancel: Cancel) -> None:
-        ended = False
+        ended = held = False
         try:
             with suppress(Cancelled):
                 output.next(sink, cancel.within(_DRAIN_SECONDS))
                 ended = True
         finally:
             with suppress(Disconnected), self._cleaning_up() as patience:
-                self._settle(pipe, ended, patience)
-        if not ended:
-            sink(_STILL_HELD)
+                held = self._settle(pipe, ended, patience)
+        if held:
+            sink(STILL_RUNNING)
 
     def _stop(self, number: str, output: Frames, pipe: str, sink: Sink, patience: Cancel) -> None:
         self._send(f"stop {number}", patience)
@@ -128,10 +130,18 @@ class Supervisor:
         patience.check()
         self._settle(pipe, not awaited, patience)
 
-    def _settle(self, pipe: str, ended: bool, patience: Cancel) -> None:
-        self._send("settle" if ended else f"settle; release {pipe}", patience)
-        if not ended:
-            self._expect(patience, "end")
+    def _settle(self, pipe: str, ended: bool, patience: Cancel) -> bool:
+        """Tell whether the command has left a job that holds its pipe."""
+        if ended:
+            self._send("settle", patience)
+            return False
+        self._send(f"release {pipe}; settle", patience)
+        awaited, held = {"released", "end"}, False
+        while awaited:
+            words = self._expect(patience, *awaited)
+            awaited.remove(words[0])
+            held |= "held" in words
+        return held
 
     @contextmanager
     def _cleaning_up(self) -> Iterator[Cancel]:

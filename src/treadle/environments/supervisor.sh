@@ -11,7 +11,7 @@ hello() {
     exec 2>/dev/null 3>&1
     trap : HUP INT TERM PIPE
     trap finish EXIT
-    _detach= _busy= _job= _groups= _route=relay
+    _detach= _nul= _number= _job= _groups= _route=relay
     if [ -n "$BASH_VERSION" ]; then set -m; else _detach=setsid; fi
     [ "$2" -ef /proc/self/fd/0 ] && _route=direct
     if (prepare && command -v "$1" >/dev/null); then say ready $_route; else say missing; fi
@@ -19,7 +19,7 @@ hello() {
 
 # run NUMBER COMMAND [PIPE]: each command has its own pipe, so that no earlier job can write into its output.
 run() {
-    _busy=1
+    _number=$1
     if [ -n "$3" ]; then
         job "$@" </dev/null >"$3" &
     else
@@ -55,6 +55,7 @@ relay() {
 
 # release [PIPE]: from now on, what background jobs write to the command's pipe is read and dropped.
 release() {
+    if kill -0 "-$_job" || grep -qsF "$_tag=$_number." /proc/[0-9]*/environ; then say released held; else say released; fi
     if [ -n "$1" ]; then
         { cat <&4 >/dev/null 3>&- & } 4<"$1"
         say end
@@ -66,7 +67,7 @@ release() {
 # The command is over. Remember the process groups that still have members.
 settle() {
     set -- $_groups $_job
-    _busy= _job= _groups=
+    _number= _job= _groups=
     for _group; do
         # A process with the number of a leader that has exited is a stranger.
         ! kill -0 "$_group" && kill -0 "-$_group" && _groups="$_groups $_group"
@@ -80,7 +81,7 @@ stop() {
 }
 
 finish() {
-    _running=$_job _was_busy=$_busy _job=
+    _running=$_job _was_busy=$_number _job=
     settle
     [ -n "$_was_busy$_groups" ] || has_strays || return 0
     _signalled=
@@ -92,6 +93,8 @@ finish() {
 end_all() {
     _wanted=$1 _signalled=$2
     shift 2
+    grep -z . /dev/null
+    [ $? = 1 ] && _nul=-z # some builds of busybox need the option, and the others refuse it
     _doomed=$(family "$@" $(tagged))
     kill -TERM $_signalled $_doomed # first, so that programs such as git remove their lock files
     for _try in 1 2 3 4 5 6 7 8 9 10; do
@@ -106,7 +109,7 @@ end_all() {
 }
 
 tagged() {
-    for _file in $(grep -lsF "$_wanted" /proc/[0-9]*/environ); do
+    for _file in $(grep $_nul -lsF "$_wanted" /proc/[0-9]*/environ); do
         _file=${_file#/proc/}
         echo "${_file%/*}"
     done

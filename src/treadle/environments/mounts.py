@@ -1,0 +1,120 @@
+"""What the sandbox shows of the host's files. It starts from nothing, so what is not named here is not there."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+from treadle.core.errors import ConfigError
+from treadle.environments.host import Host
+from treadle.environments.settings import EnvironmentSettings
+from treadle.environments.toolchains import toolchain_paths
+
+Access = Literal["read", "write", "hide"]  # a hidden folder is empty, and can be written to as scratch
+Mounts = dict[Path, Access]
+
+_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/sys", "/nix/store", "/gnu/store")
+_SYSTEM_SECRETS = ("/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/etc/ssh", "/etc/ssl/private")
+
+
+def plan_mounts(folder: Path, home: Path, settings: EnvironmentSettings, host: Host) -> Mounts:
+    """`folder` and `home` have no links in them."""
+    if folder in (home, Path("/")):
+        raise ConfigError(f"The sandbox would let commands change all of {folder}. Start it in a project's folder.")
+    mounts: Mounts = {Path(path): "read" for path in _SYSTEM if os.path.exists(path)}
+    mounts |= {Path("/tmp"): "hide", Path("/var/tmp"): "hide", folder: "write"}
+    if home != Path("/"):
+        mounts[home] = "hide"
+    tools = toolchain_paths(host.variables, folder, home, lambda path: _access(mounts, path) != "hide")
+    resolver = [Path("/etc/resolv.conf")] if settings.network else []
+    for path in sorted({*tools, *resolver, *_enclosing_repository(folder, home)}):
+        for place in {path, _real(path)}:
+            if _access(mounts, place) == "hide" and not home.is_relative_to(_real(path)) and place.exists():
+                mounts.setdefault(place, "read")
+    for path in map(_real, [*host.hidden, *_SYSTEM_SECRETS]):
+        if _access(mounts, path) == "write" or (_access(mounts, path) == "read" and os.path.exists(path)):
+            mounts[path] = "hide"
+    mounts |= dict.fromkeys(_git_folders(folder), "read")
+    opened = _opened("readable", settings.readable, folder, "read") | _opened(
+        "writable", settings.writable, folder, "write"
+    )
+    mounts |= opened
+    for path in map(_real, host.hidden):  # also under a folder that was just opened
+        if _access(mounts, path) != "hide" and path not in opened and path.exists():
+            mounts[path] = "hide"
+    mounts |= {path: "hide" for path in _sockets() if _access(mounts, path) != "hide" and path not in opened}
+    return _pinned(mounts)
+
+
+def mount_arguments(mounts: Iterable[tuple[Path, Access]]) -> Iterator[str]:
+    for path, access in sorted(mounts):  # a folder before what is in it
+        if access != "hide":
+            yield from ("--bind" if access == "write" else "--ro-bind-try", str(path), str(path))
+        elif os.path.exists(path) and not os.path.isdir(path):
+            yield from ("--ro-bind", "/dev/null", str(path))
+        else:
+            yield from ("--tmpfs", str(path))
+
+
+def _access(mounts: Mounts, path: Path) -> Access:
+    return next((mounts[place] for place in (path, *path.parents) if place in mounts), "hide")
+
+
+def _real(path: Path | str) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _opened(key: str, names: Iterable[str], folder: Path, access: Access) -> Mounts:
+    paths = [_real(folder / os.path.expanduser(name)) for name in names]
+    if missing := next((path for path in paths if not os.path.exists(path)), None):
+        raise ConfigError(f"environment.{key} names {missing}, which does not exist. Create it, or take it out.")
+    return dict.fromkeys(paths, access)
+
+
+def _pinned(mounts: Mounts) -> Mounts:
+    """A mount cannot be renamed, but a plain folder above it can, which would let a command put its own in place."""
+    guarded = (path for path, access in mounts.items() if access != "write")
+    above: Mounts = {
+        up: "write" for path in guarded for up in path.parents if _access(mounts, up) == "write" and up.exists()
+    }
+    return above | mounts
+
+
+def _git_folders(folder: Path) -> Iterator[Path]:
+    """Those of the folder, of the repositories directly in it, and of its submodules. Git runs what they name."""
+    submodules = re.findall(r"(?m)^\s*path\s*=\s*(.+?)\s*$", _text(folder / ".gitmodules"))
+    for path in map(_real, [folder / ".git", *folder.glob("*/.git"), *(folder / name / ".git" for name in submodules)]):
+        if path.is_relative_to(folder) and path != folder and os.path.exists(path):
+            yield path
+
+
+def _enclosing_repository(folder: Path, home: Path) -> Iterator[Path]:
+    """What git needs when the folder is part of a repository, a submodule or a linked work tree."""
+    for top in (folder, *folder.parents):
+        if home.is_relative_to(top) or os.path.isdir(top / ".git"):
+            if not home.is_relative_to(top):
+                yield top
+            return
+        if pointer := _text(top / ".git").removeprefix("gitdir:").strip():
+            yield top
+            private = _real(top / pointer)
+            if _real(private / _text(private / "gitdir").strip()) == top / ".git":  # it points back, so it is ours
+                yield _real(private / _text(private / "commondir").strip())
+                return
+
+
+def _sockets() -> Iterator[Path]:
+    """A read-only mount does not stop a connection to a socket in it."""
+    with suppress(OSError):
+        names = re.findall(rb"(?m)^\S+(?: +\S+){6} (/.*)$", Path("/proc/net/unix").read_bytes())
+        paths = (_real(os.fsdecode(name)) for name in set(names))
+        yield from (path for path in paths if os.path.exists(path) and path.is_socket())
+
+
+def _text(path: Path) -> str:
+    with suppress(OSError):
+        if path.is_file():
+            return os.fsdecode(path.read_bytes()).replace("\0", "")
+    return ""

@@ -1,0 +1,137 @@
+"""SWE-ReX servers: one that is already running, one in a container, and one in a Modal sandbox."""
+
+import asyncio
+import os
+from abc import abstractmethod
+from contextlib import suppress
+from typing import Any, ClassVar
+
+from msgspec.structs import replace
+
+from treadle.core.cancel import Cancel
+from treadle.core.errors import Cancelled, ConfigError, EnvironmentLost, TreadleError
+from treadle.core.events import Json, Progress, Show
+from treadle.environments.bridge import in_thread
+from treadle.environments.docker import LABEL, container, lifetime_seconds
+from treadle.environments.leftovers import Claim, Resource
+from treadle.environments.link import Link
+from treadle.environments.supervised import SupervisedEnvironment
+from treadle.environments.swerex_link import HOME, LOGGER, Server, SwerexLink
+from treadle.plugins import needs_extra
+
+
+class _OnServer(SupervisedEnvironment):
+    _server: Server
+    _file_system = ""
+
+    def _configure(self) -> None:
+        self.description = self._describe("on a remote Linux machine")
+
+    def _connect(self, address: Json, cancel: Cancel) -> None:
+        self._server = Server(address)
+        self._file_system = self._stamp(cancel)
+
+    def _stamp(self, cancel: Cancel) -> str:
+        """A random name that is written once on the server's disk. A server that starts afresh has another."""
+        write = f"(set -C; echo {os.urandom(12).hex()} >{HOME}/stamp) 2>/dev/null"
+        return self._server.ask(
+            f"mkdir -p -m 700 {HOME}; [ -O {HOME} ] || exit; {write}; cat {HOME}/stamp", cancel
+        ).strip()
+
+    def _open_link(self, cancel: Cancel) -> Link:
+        if self._stamp(cancel) != self._file_system:
+            raise EnvironmentLost("The SWE-ReX server has lost its files. Start a new turn.")
+        return SwerexLink(self._server, self.cwd, cancel)
+
+
+class SwerexEnvironment(_OnServer):
+    """It does not count as isolated, since the server may well be on this machine."""
+
+    name = "swerex"
+    required = ("url",)
+
+    def _attach(self, previous: Json | None, cancel: Cancel, show: Show) -> Json:
+        token = os.environ.get("SWEREX_AUTH_TOKEN", "")
+        self._connect({"host": self.settings.url.rstrip("/"), "port": None, "auth_token": token}, cancel)
+        identity = {"kind": "swerex", "stamp": self._file_system}
+        if previous not in (None, identity):
+            raise EnvironmentLost("This SWE-ReX server does not have the files of the turn. Start a new turn.")
+        return identity
+
+
+class _Deployed(_OnServer):
+    required = ("image",)
+    isolated = True
+    kind: ClassVar[str]
+
+    def _attach(self, previous: Json | None, cancel: Cancel, show: Show) -> Json:
+        if previous is not None:
+            self._claim = Claim.resume(previous, self.kind)
+        else:
+            show(Progress(f"Starting {self.settings.image}"))
+            claim = Claim.new()
+            try:
+                in_thread(lambda: self._deploy(claim), cancel, abandoned=claim.remove)
+            except (TreadleError, Cancelled):
+                raise
+            except Exception as error:  # from SWE-ReX, the engine's client or Modal's
+                raise EnvironmentLost(f"SWE-ReX cannot start {self.settings.image}: {error}") from error
+            self._claim = claim
+        self._connect(self._claim.resource.server, cancel)
+        return self._claim.identity
+
+    @abstractmethod
+    def _deploy(self, claim: Claim) -> None:
+        """Start a server, and record it, even if it only half starts."""
+
+
+class SwerexDockerEnvironment(_Deployed):
+    name = "swerex_docker"
+    kind = "container"
+
+    def _deploy(self, claim: Claim) -> None:
+        from swerex.deployment.docker import DockerDeployment
+
+        lifetime = lifetime_seconds(self.settings.container_timeout)
+        given = {"image": self.settings.image, **self.settings.deployment_extra_kwargs}
+        ours = ["--init", "--sig-proxy=false", "--label", f"{LABEL}={claim.name}"]  # Ctrl-C must not end it
+        try:
+            deployment = DockerDeployment(
+                logger=LOGGER, **given | {"docker_args": [*ours, *given.get("docker_args", ())]}
+            )
+        except ValueError as error:
+            raise ConfigError(f"SWE-ReX refuses environment.deployment_extra_kwargs: {error}") from error
+        # The deployment is never told to stop: the claim removes the container, with or without this process.
+        name = deployment._get_container_name()
+        deployment._get_container_name = lambda: name
+        made = container(name, given.get("container_runtime", "docker"), os.environ)
+        claim.record(made)
+        asyncio.run(deployment.start())
+        claim.record(replace(made, server=_address(deployment)))
+        expiry = f"{{ until sleep {lifetime}; do [ $? -gt 128 ] || exit; done; kill 1; }} >/dev/null 2>&1 &"
+        Server(_address(deployment)).ask(expiry, Cancel())
+
+
+class SwerexModalEnvironment(_Deployed):
+    name = "swerex_modal"
+    kind = "modal sandbox"
+
+    def _deploy(self, claim: Claim) -> None:
+        with needs_extra("modal"):
+            from swerex.deployment.modal import ModalDeployment
+            from swerex.exceptions import DeploymentNotStartedError
+
+        keys = ("image", "startup_timeout", "runtime_timeout", "deployment_timeout", "install_pipx")
+        given = {key: getattr(self.settings, key) for key in (*keys, "modal_sandbox_kwargs")}
+        deployment = ModalDeployment(logger=LOGGER, **given)
+        try:
+            asyncio.run(deployment.start())
+        finally:
+            with suppress(DeploymentNotStartedError):  # its own `stop` leaves a running sandbox running
+                claim.record(Resource("modal sandbox", deployment.sandbox.object_id))
+        claim.record(replace(claim.resource, server=_address(deployment)))
+
+
+def _address(deployment: Any) -> Json:
+    """SWE-ReX has no public way to tell where a deployment's server is, which `resume` must know."""
+    return dict(deployment.runtime._config.model_dump(include={"host", "port", "auth_token"}))
