@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.endpoint import Endpoint, Reply, in_order
 
+from treadle.core import wording
 from treadle.core.cancel import Cancel
 from treadle.core.prompt import Prompt, UserMessage
 from treadle.models.demo import DemoModel
@@ -36,6 +37,16 @@ def test_recap_reaches_past_a_compaction(ask):
     ask("calc 6*7")
     events = "".join(ask(f"doc {page}", "--json", "-c", "model.context_window=3000") for page in ("mcp", "workspace"))
     assert '"compacted"' in events and "calc 6*7" in ask("recap")
+
+
+def test_a_compaction_does_not_make_it_run_a_command_again(ask, cli):
+    events = ask("run echo x >> ran; seq 5000", "-y", "--json", "-c", "model.context_window=3000")
+    assert '"compacted"' in events and (cli.work / "ran").read_text() == "x\n"
+
+
+def test_what_the_user_ran_is_no_question():
+    messages = [UserMessage(text) for text in (f"{wording.USER_RAN}\n$ ls", "recap", wording.FRESH_ENVIRONMENT)]
+    assert "No questions yet" in DemoModel().reply(Prompt("", (), messages), Cancel(), lambda _: None).text
 
 
 def test_a_command_needs_approval(ask, cli):

@@ -81,9 +81,9 @@ def test_skills_are_listed_without_their_bodies_and_the_nearest_wins(root):
     ]
 
 
-def test_files_from_windows_read_like_any_other(root):
+def test_files_from_windows_or_pasted_from_the_web_read_like_any_other(root):
     write(root / "AGENTS.md", "\ufeff用制表符\r\n缩进\r\n")
-    write(root / ".agents/skills/a/SKILL.md", "\ufeff\r\n--- \r\nname: a\r\ndescription: Größe\r\n---\r\n")
+    write(root / ".agents/skills/a/SKILL.md", "\ufeff\r\n--- \r\nname: a\r\ndescription:\xa0Größe\r\n---\r\n")
     text = project_instructions(root)
     assert ">\n用制表符\n缩进\n<" in text and "- a: Größe (" in text
 

@@ -36,6 +36,7 @@ REPETITION = (
     "If this goes on, the run will be stopped."
 )
 ONLY_A_QUESTION = "(This is only a question. You may look, but change nothing.)"
+USER_RAN = "I ran a command myself."
 FRESH_ENVIRONMENT = "Commands now run in a different environment. Files from earlier turns may not be there."
 
 OUTCOME_UNKNOWN = (

@@ -29,11 +29,18 @@ _FIRST_CALL = {
     "doc": ("search_docs", "query"),
     "run": ("bash", "command"),
 }
+_NOT_QUESTIONS = (wording.USER_RAN, wording.FRESH_ENVIRONMENT, wording.REPETITION)
 _BEST_MATCH = re.compile(r"\[1\] (.+?), page \d+")
 
 
 class DemoModel(Model):
     name = "demo (a rule-based stand-in)"
+
+    def __init__(self, window: int | None = None) -> None:
+        self._window = window
+
+    def context_window(self) -> int | None:
+        return self._window
 
     def reply(self, prompt: Prompt, cancel: Cancel, show: Show) -> ModelReply:
         step = _next_step(prompt)
@@ -59,6 +66,8 @@ def _next_step(prompt: Prompt) -> ToolCall | str:
         return HELP
     if isinstance(result := prompt.messages[-1], ToolFinished):
         return _after(result, verb, subject)
+    if result.text.startswith(wording.USER_MESSAGES) and "\n[result]\n" in result.text.rpartition("\n[user]\n")[2]:
+        return "The conversation was compacted in the middle of this turn, so the demo stops here."
     tool, parameter = _FIRST_CALL[verb]
     if not any(spec.name == tool for spec in prompt.tools):
         return f"That needs the {tool} tool, which is not in `agent.tools`."
@@ -83,9 +92,9 @@ def _questions(messages: Sequence[Message]) -> list[str]:
     for message in messages:
         if isinstance(message, UserMessage) and message.text.startswith(wording.USER_MESSAGES):
             questions += re.findall(r"<user>\n(.*?)\n</user>", message.text, re.DOTALL)
-        elif isinstance(message, UserMessage):
+        elif isinstance(message, UserMessage) and not message.text.startswith(_NOT_QUESTIONS):
             questions.append(message.text)
-    return questions
+    return [question.removesuffix(wording.ONLY_A_QUESTION).strip() for question in questions]
 
 
 def _as_code(text: str, block: bool = False) -> str:

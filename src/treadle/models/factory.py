@@ -93,7 +93,7 @@ def _make_one(settings: ModelSettings, variables: Mapping[str, str], teach: bool
     if name == "demo":
         from treadle.models.demo import DemoModel
 
-        return DemoModel()
+        return DemoModel(settings.context_window)
     if name == "deterministic":
         from treadle.models.actions import DEFAULT_ACTION, TextActions
         from treadle.models.scripted import deterministic

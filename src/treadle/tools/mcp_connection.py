@@ -7,7 +7,7 @@ import os
 import tempfile
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
-from typing import TextIO
+from typing import IO, TextIO, cast
 
 import anyio
 import httpx2
@@ -121,7 +121,7 @@ class _Session:
                 self.client = None
                 self.settled.set()
 
-    async def _open(self, stack: AsyncExitStack, errors: TextIO) -> None:
+    async def _open(self, stack: AsyncExitStack, errors: IO[str]) -> None:
         server = self._server
         if server.url:
             timeout = httpx2.Timeout(server.startup_timeout, read=None)  # each call has its own limit
@@ -134,7 +134,7 @@ class _Session:
                 env={name: str(value) for name, value in server.env.items()},
                 cwd=server.cwd and os.path.expanduser(server.cwd),
             )
-            transport = stdio_client(program, errors)
+            transport = stdio_client(program, cast(TextIO, errors))
         identity = types.Implementation(name="treadle", version=__version__)
         # A result that misses its own schema is still the result of a call that has run.
         client = await stack.enter_async_context(Client(transport, client_info=identity, validate_tool_results=False))

@@ -50,7 +50,7 @@ def _skills(nearest_first: list[Path], root: Path) -> str:
 
 
 def _front_matter(text: str) -> dict[str, str]:
-    if not (found := _FRONT_MATTER.match(text)):
+    if not (found := _FRONT_MATTER.match(text.replace("\xa0", " "))):
         return {}
     import yaml
 
