@@ -16,8 +16,9 @@ from treadle.agent.result import Result, result_of
 from treadle.agent.trace import Trace
 from treadle.config.layers import Config
 from treadle.config.schema import Settings
-from treadle.config.sources import Spec
+from treadle.config.sources import Layer, Spec
 from treadle.core import events as e
+from treadle.core import wording
 from treadle.core.cancel import Cancel
 from treadle.core.errors import ConfigError, SessionBusy, StorageError
 from treadle.core.settings import Mode
@@ -67,7 +68,7 @@ class Agent:
         self._given_environment, self._given_tools = environment, tools
         self._busy, self._token = threading.Lock(), Cancel()
         self._streams: weakref.WeakSet[Generator[e.Event | e.Live]] = weakref.WeakSet()
-        self._specs: list[Spec] = [config] if isinstance(config, str | Path | Mapping) else list(config)
+        self._specs: list[Spec] = [config] if isinstance(config, str | Path | Mapping | Layer) else list(config)
         self._specs += [{"model.model_name": model}] if isinstance(model, str) else []
         self._specs += [{"agent.mode": mode}] if mode else []
         with ExitStack() as resources:
@@ -144,7 +145,7 @@ class Agent:
             context = ToolContext("", self.session.name, self.session.user, token, self.session.show)
             arguments = {"command": command, "timeout": self.settings.environment.max_timeout}
             result = self._assembly.bash.run(arguments, context)
-            ran = e.UserRan(command, f"I ran a command myself.\n$ {command}\n{result.text}", result.exit_code)
+            ran = e.UserRan(command, f"{wording.USER_RAN}\n$ {command}\n{result.text}", result.exit_code)
             self.session.record(ran)
             return ran
 

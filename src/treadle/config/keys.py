@@ -40,6 +40,11 @@ def load_variables() -> dict[str, str]:
     return variables
 
 
+def saved_variables() -> dict[str, str]:
+    """The names that the user has saved, and where each is kept."""
+    return dict.fromkeys(_keyring_names(), "the system keyring") | dict.fromkeys(_read_env_file(), str(env_file()))
+
+
 def _read_env_file() -> dict[str, str]:
     if not env_file().exists():
         return {}
@@ -92,7 +97,7 @@ def forget_variable(name: str) -> bool:
 
 def is_secret(name: str, value: str) -> bool:
     """By its name. A value that only refers to a variable gives nothing away."""
-    return bool(_SECRET_NAME.search(str(name))) and "${" not in value
+    return (name in KEY_VARIABLES or bool(_SECRET_NAME.search(str(name)))) and "${" not in value
 
 
 def secret_values(settings: Mapping[str, Any], variables: Mapping[str, str]) -> Iterator[str]:

@@ -28,10 +28,11 @@ class Config:
         own = [Layer("session", stored), *given]
         general = [read_file(user_file())] if user_file().exists() else []
         self.layers = [*general, environment_layer(self.variables), *own]
+        self.layers += _taught_format(to_settings(_merged(self.layers)))
         self.values = _merged(self.layers)
         self.settings: Settings = to_settings(self.values)
         self.secrets = Secrets(secret_values(self.values, self.variables))
-        self._own = _merged(own)
+        self._own = _merged([layer for layer in own if layer.stored])
 
     def to_store(self) -> Json:
         """The session's own layers and its model, less keys and whatever belongs to one run."""
@@ -46,6 +47,16 @@ class Config:
         """Every setting in force, less keys, for trajectories and templates."""
         published: Json = _without_secrets(msgspec.to_builtins(self.settings, enc_hook=str), self.secrets)
         return published
+
+
+def _taught_format(settings: Settings) -> list[Layer]:
+    """A prompt that teaches mini-swe-agent's fenced blocks gets them read, whatever the model class."""
+    opening = f"{settings.agent.system_template}{settings.agent.instance_template}"
+    if settings.model.action_regex is not None or "```mswea_bash_command" not in opening:
+        return []
+    from treadle.models.actions import DEFAULT_ACTION
+
+    return [Layer("the prompt's format", {"model": {"action_regex": DEFAULT_ACTION}})]
 
 
 def _merged(layers: Sequence[Layer]) -> Json:

@@ -15,8 +15,6 @@ from treadle.core.merging import merge
 from treadle.core.text import suggest
 from treadle.system import config_folder
 
-Spec = str | Path | Mapping[str, Any]
-
 VARIABLES = {
     "TREADLE_MODEL": "model_name",
     "TREADLE_BASE_URL": "base_url",
@@ -32,6 +30,10 @@ _LARGEST_FILE = 2_000_000
 class Layer(Struct, frozen=True):
     source: str
     values: Json
+    stored: bool = True  # the session remembers it
+
+
+Spec = str | Path | Mapping[str, Any] | Layer
 
 
 def user_file() -> Path:
@@ -59,6 +61,8 @@ def environment_layer(variables: Mapping[str, str]) -> Layer:
 
 def read_spec(spec: Spec) -> Layer:
     """A bare name is always a profile, so a file in the working folder is read only if the user names it."""
+    if isinstance(spec, Layer):
+        return spec
     if isinstance(spec, Mapping):
         values: Json = {}
         for key, value in spec.items():
