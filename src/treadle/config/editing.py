@@ -5,7 +5,7 @@ import tempfile
 import textwrap
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import yaml
 
@@ -48,6 +48,10 @@ def unset_setting(key: str) -> bool:
 
 def check_file(path: Path) -> None:
     to_settings(read_file(path).values)
+
+
+def holds_a_key(path: Path) -> bool:
+    return bool(Secrets(secret_values(read_file(path).values, {})).values)
 
 
 def leaves(values: Mapping[Any, Any], parent: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
@@ -142,7 +146,7 @@ def _spliced(text: str, block: yaml.Node, path: list[str], wanted: Json) -> str:
     return text[:end] + lines + text[end:]
 
 
-def _is_block(node: yaml.Node | None) -> bool:
+def _is_block(node: yaml.Node | None) -> TypeGuard[yaml.MappingNode]:
     return isinstance(node, yaml.MappingNode) and not node.flow_style
 
 
