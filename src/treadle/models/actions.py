@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import islice
 
 import msgspec
 from msgspec.structs import replace
@@ -11,10 +12,12 @@ from treadle.core.events import Json, ModelReply, ToolCall, ToolSpec
 from treadle.core.prompt import Prompt
 
 _LABELS = "(?:bash_action|mswea_bash_command)"
-_HEREDOC = r"""<<-?[ ]*['"\\]?(?P<word>[A-Za-z_]\w*+).*?\n\t*(?P=word)(?=\r?\n)"""
+_CLOSING = r"\n[ \t]*+(?P=fence)(?![`\w])"
+_HEREDOC = rf"""<<-?[ ]*['"\\]?(?P<word>[A-Za-z_]\w*+)(?:.*?\n\t*(?P=word)(?![^\r\n])|.*?(?={_CLOSING}|\Z))"""
 # A fence inside a here-document, or one shorter than the opening fence, does not end the command.
+# A block that is never closed matches too, with no command: failing would mean a new scan from every later opening.
 DEFAULT_ACTION = (
-    rf"(?<!`)(?P<fence>`{{3,}}+){_LABELS}[ \t\r]*\n(?P<command>(?>{_HEREDOC}|[^<\n]+|.)*?)\n[ \t]*(?P=fence)(?![`\w])"
+    rf"(?<!`)(?P<fence>`{{3,}}+){_LABELS}[ \t\r]*\n(?:(?P<command>(?>{_HEREDOC}|[^<\n]+|.)*?){_CLOSING}|.*)"
 )
 
 
@@ -39,7 +42,8 @@ class TextActions:
         return (sides[0], sides[1]) if len(sides) == 2 and self._find("ls".join(sides)) == ["ls"] else ("", "")
 
     def _find(self, text: str) -> list[str]:
-        return [(found[self._group] or "").strip() for found in self._pattern.finditer(text)]
+        """The first two actions, which is enough to tell none, one and too many."""
+        return [(found[self._group] or "").strip() for found in islice(self._pattern.finditer(text), 2)]
 
     def _format(self) -> str:
         if not self._before:
@@ -63,10 +67,9 @@ class TextActions:
         actions = self._find(reply.text)
         if len(actions) == 1 and actions[0]:
             return replace(reply, calls=(_call(actions[0]),))
-        opening = f"```{_LABELS}" if self._pattern.pattern == DEFAULT_ACTION else re.escape(self._before.strip())
         if len(actions) > 1:
-            problem = f"Your reply held {len(actions)} actions, so none was run."
-        elif actions or (opening and re.search(opening, reply.text)):
+            problem = "Your reply held several actions, so none was run."
+        elif actions or (self._before.strip() and self._before.strip() in reply.text):
             problem = "Your action was empty or not closed, so it was not run."
         else:
             return reply

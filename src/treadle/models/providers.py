@@ -24,6 +24,7 @@ class Provider(Struct, frozen=True):
     url_variables: tuple[str, ...] = ()
     suggested: str = ""  # a whole model name to offer at set-up
     prices: str | None = None  # its name in the price table; empty to go by the model's name, None for no look-up
+    gateway: bool = False  # its own names for models are of the form maker/model
     local: bool = False  # usually self-hosted, and then without a key
     protocol: WireProtocol = "chat"
     auth: Auth = "bearer"
@@ -67,6 +68,7 @@ PROVIDERS = {
         *_row("https://openrouter.ai/api/v1", "OPENROUTER"),
         suggested="openrouter/anthropic/claude-sonnet-5.5",
         prices="openrouter",
+        gateway=True,
         root="/api/v1",
         quirks=("nested_effort",),
     ),
@@ -104,7 +106,9 @@ PROVIDERS = {
         *_row("https://api.moonshot.ai/v1", "MOONSHOT", "MOONSHOTAI"), suggested="moonshot/kimi-k3", prices="moonshotai"
     ),
     "portkey": Provider(*_row("https://api.portkey.ai/v1", "PORTKEY"), prices=""),
-    "requesty": Provider(*_row("https://router.requesty.ai/v1", "REQUESTY"), prices="", quirks=("auto_cache",)),
+    "requesty": Provider(
+        *_row("https://router.requesty.ai/v1", "REQUESTY"), prices="", gateway=True, quirks=("auto_cache",)
+    ),
     "together_ai": Provider(*_row("https://api.together.xyz/v1", "TOGETHER", "TOGETHERAI"), prices="together"),
     "xai": Provider(*_row("https://api.x.ai/v1", "XAI"), suggested="xai/grok-4.7", prices="x-ai"),
     "zai": Provider(*_row("https://api.z.ai/api/paas/v4", "ZAI"), suggested="zai/glm-5.3", prices="zai"),
@@ -132,9 +136,23 @@ FAMILIES = {
     "grok-": "xai",
 }
 
+# The keys of the better-known providers that litellm serves for us.
+LITELLM_KEYS = {
+    "bedrock": "AWS_BEARER_TOKEN_BEDROCK",
+    "perplexity": "PERPLEXITYAI_API_KEY",
+    "cohere_chat": "COHERE_API_KEY",
+    **{
+        name: f"{name.upper()}_API_KEY"
+        for name in (
+            *("azure_ai", "baseten", "cohere", "databricks", "deepinfra", "huggingface", "litellm_proxy", "minimax"),
+            *("nebius", "novita", "nvidia_nim", "replicate", "sambanova", "vercel_ai_gateway", "volcengine"),
+        )
+    },
+}
+
 KEY_VARIABLES = (
     "TREADLE_API_KEY",
     "PORTKEY_VIRTUAL_KEY",
-    "AWS_BEARER_TOKEN_BEDROCK",
+    *dict.fromkeys(LITELLM_KEYS.values()),
     *(name for provider in PROVIDERS.values() for name in provider.key_variables),
 )

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from treadle.core.errors import ConfigError
 from treadle.models.options import Options, fold
-from treadle.models.providers import ALIASES, FAMILIES, OTHER, PROVIDERS, Provider
+from treadle.models.providers import ALIASES, FAMILIES, LITELLM_KEYS, OTHER, PROVIDERS, Provider
 from treadle.models.settings import ModelSettings, WireProtocol
 
 _PATHS: dict[WireProtocol, str] = {"chat": "/chat/completions", "responses": "/responses", "messages": "/messages"}
@@ -37,7 +37,8 @@ def find_route(settings: ModelSettings, variables: Mapping[str, str], gateway: s
     settings, options = fold(settings)
     name, model = _split(settings, gateway or options.custom_llm_provider, variables)
     if name and name not in PROVIDERS:
-        return Route(settings, options, OTHER, f"{name}/{model}")
+        key = settings.api_key or (variables.get(LITELLM_KEYS[name]) if name in LITELLM_KEYS else None)
+        return Route(replace(settings, api_key=key), options, OTHER, f"{name}/{model}")
     provider = PROVIDERS.get(name, OTHER)
     usual = _first(variables, provider.url_variables)[1] or provider.base_url
     if not (address := settings.base_url or usual):
@@ -52,6 +53,7 @@ def find_route(settings: ModelSettings, variables: Mapping[str, str], gateway: s
     elif own_address and not (at_usual or provider.local or not provider.base_url):
         key_variables = ()
     if owner:
+        model = f"{name}/{model}" if owner.gateway and name and owner is not provider and "/" not in model else model
         provider = owner
     elif name == "openai":  # the usual way to say "compatible with OpenAI"
         provider = replace(provider, protocol="chat", quirks=(), affinity="")

@@ -26,6 +26,7 @@ _CONNECT_SECONDS = 20.0
 _KEEP_SECONDS = 50.0  # after longer, a router may have forgotten the connection without a word
 _DRAIN_SECONDS = 0.05
 _MOST_BYTES = 512 * 2**20
+_BUNDLE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 _FAULTS = (OSError, http.client.HTTPException, UnicodeError)
 
 _idle: defaultdict[tuple[str, str], deque[tuple[float, http.client.HTTPConnection]]] = defaultdict(deque)
@@ -145,7 +146,7 @@ def _connect(url: SplitResult, proxy: SplitResult | None, seconds: float, cancel
     address = (proxy or url).netloc.rpartition("@")[2]
     if url.scheme == "https":
         with _tls_lock:
-            context = _tls_context(os.environ.get("REQUESTS_CA_BUNDLE") or os.environ.get("CURL_CA_BUNDLE"))
+            context = _tls_context(next(filter(None, map(os.environ.get, _BUNDLE_VARIABLES)), None))
         connection: http.client.HTTPConnection = http.client.HTTPSConnection(address, timeout=seconds, context=context)
         if proxy:
             connection.set_tunnel(url.netloc, headers=_proxy_headers(proxy))

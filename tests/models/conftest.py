@@ -1,0 +1,3 @@
+from support.llama import llama
+
+__all__ = ["llama"]
