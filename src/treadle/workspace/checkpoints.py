@@ -36,6 +36,11 @@ class Restored(Struct, frozen=True):
     restored: list[str]
     left_alone: list[str]  # changed since, or not held by one of the two checkpoints
 
+    def lines(self) -> list[str]:
+        """What became of each file, for the user."""
+        alone = [f"  left alone  {path} (changed since, or too large to keep)" for path in self.left_alone]
+        return [f"  restored    {path}" for path in self.restored] + alone
+
 
 class Checkpoints:
     def __init__(self, root: Path, folder: Path, store: Path) -> None:

@@ -51,6 +51,5 @@ def _move(journal: Journal, user: str, name: str | None, move: Callable[[Session
     with closing(Session(journal, info.name, user, Path(info.folder))) as session:
         files = move(session)
     lines = [f"{done} of {info.name}." + " No file was changed." * (not files.restored)]
-    lines += [f"  restored    {path}" for path in files.restored]
-    lines += [f"  left alone  {path} (changed since, or too large to keep)" for path in files.left_alone]
+    lines += files.lines()
     click.echo(visible("\n".join(lines)))
