@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from treadle.core.prompt import Prompt as Prompt
     from treadle.core.prompt import UserMessage as UserMessage
     from treadle.environments.base import Environment as Environment
+    from treadle.environments.bubblewrap import BubblewrapEnvironment as BubblewrapEnvironment
+    from treadle.environments.docker import DockerEnvironment as DockerEnvironment
     from treadle.environments.local import LocalEnvironment as LocalEnvironment
     from treadle.journal.store import Journal as Journal
     from treadle.models.base import Model as Model
@@ -42,6 +44,8 @@ _EXPORTS = {
     "core.events": "ModelReply ToolCall ToolSpec Usage",
     "core.prompt": "Prompt UserMessage",
     "environments.base": "Environment",
+    "environments.bubblewrap": "BubblewrapEnvironment",
+    "environments.docker": "DockerEnvironment",
     "environments.local": "LocalEnvironment",
     "journal.store": "Journal",
     "models.base": "Model",

@@ -103,9 +103,8 @@ def _config(given: Json) -> ContreeConfig:
     """`token`, `base_url` and `project_id` may stand under `auth` or beside it. With no project, a token is a JWT."""
     rest = dict(given)
     try:
-        auth = dict(rest.pop("auth", {})) | {
-            key: rest.pop(key) for key in ("token", "base_url", "project_id") if key in rest
-        }
+        beside = {key: rest.pop(key) for key in ("token", "base_url", "project_id") if key in rest}
+        auth = dict(rest.pop("auth", {})) | beside
         kind = JWTAuth if auth.keys() == {"token", "base_url"} else IAMAuth
         return ContreeConfig(auth=kind(**auth), **rest)
     except (TypeError, ValueError) as error:

@@ -33,18 +33,14 @@ def plan_mounts(folder: Path, home: Path, settings: EnvironmentSettings, host: H
         for place in {path, _real(path)}:
             if _access(mounts, place) == "hide" and not home.is_relative_to(_real(path)) and place.exists():
                 mounts.setdefault(place, "read")
-    for path in map(_real, [*host.hidden, *_SYSTEM_SECRETS]):
-        if _access(mounts, path) == "write" or (_access(mounts, path) == "read" and os.path.exists(path)):
-            mounts[path] = "hide"
     mounts |= dict.fromkeys(_git_folders(folder), "read")
-    opened = _opened("readable", settings.readable, folder, "read") | _opened(
-        "writable", settings.writable, folder, "write"
-    )
+    opened = _opened("readable", settings.readable, folder, "read")
+    opened |= _opened("writable", settings.writable, folder, "write")
     mounts |= opened
-    for path in map(_real, host.hidden):  # also under a folder that was just opened
-        if _access(mounts, path) != "hide" and path not in opened and path.exists():
+    for path in map(_real, (*host.hidden, *map(Path, _SYSTEM_SECRETS), *_sockets())):
+        access = _access(mounts, path)
+        if path not in opened and (access == "write" or (access == "read" and os.path.exists(path))):
             mounts[path] = "hide"
-    mounts |= {path: "hide" for path in _sockets() if _access(mounts, path) != "hide" and path not in opened}
     return _pinned(mounts)
 
 
@@ -76,10 +72,8 @@ def _opened(key: str, names: Iterable[str], folder: Path, access: Access) -> Mou
 def _pinned(mounts: Mounts) -> Mounts:
     """A mount cannot be renamed, but a plain folder above it can, which would let a command put its own in place."""
     guarded = (path for path, access in mounts.items() if access != "write")
-    above: Mounts = {
-        up: "write" for path in guarded for up in path.parents if _access(mounts, up) == "write" and up.exists()
-    }
-    return above | mounts
+    above = {up for path in guarded for up in path.parents if _access(mounts, up) == "write" and up.exists()}
+    return {path: mounts.get(path, "write") for path in (*above, *mounts)}
 
 
 def _git_folders(folder: Path) -> Iterator[Path]:

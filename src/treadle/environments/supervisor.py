@@ -19,9 +19,7 @@ from treadle.environments.link import Link, descriptor_path
 KILLED = 137
 _DRAIN_SECONDS = 1.0  # how long output is still read after the shell has exited, if a child holds the pipe
 _PATIENCE_SECONDS = 20.0  # how long a supervisor may take to clean up after a command
-STILL_RUNNING = (
-    b"\n[A background job is still running. What it prints from now on is dropped: redirect it to a file.]\n"
-)
+STILL_RUNNING = b"\n[A background job is still running. Its further output is lost unless it goes to a file.]\n"
 
 
 class Disconnected(Exception):

@@ -11,7 +11,7 @@ hello() {
     exec 2>/dev/null 3>&1
     trap : HUP INT TERM PIPE
     trap finish EXIT
-    _detach= _nul= _number= _job= _groups= _route=relay
+    _detach= _number= _job= _groups= _route=relay
     if [ -n "$BASH_VERSION" ]; then set -m; else _detach=setsid; fi
     [ "$2" -ef /proc/self/fd/0 ] && _route=direct
     if (prepare && command -v "$1" >/dev/null); then say ready $_route; else say missing; fi
@@ -55,7 +55,7 @@ relay() {
 
 # release [PIPE]: from now on, what background jobs write to the command's pipe is read and dropped.
 release() {
-    if kill -0 "-$_job" || grep -qsF "$_tag=$_number." /proc/[0-9]*/environ; then say released held; else say released; fi
+    if kill -0 "-$_job" || [ -n "$(holding "$_tag=$_number." /proc/[0-9]*/environ)" ]; then say released held; else say released; fi
     if [ -n "$1" ]; then
         { cat <&4 >/dev/null 3>&- & } 4<"$1"
         say end
@@ -93,8 +93,6 @@ finish() {
 end_all() {
     _wanted=$1 _signalled=$2
     shift 2
-    grep -z . /dev/null
-    [ $? = 1 ] && _nul=-z # some builds of busybox need the option, and the others refuse it
     _doomed=$(family "$@" $(tagged))
     kill -TERM $_signalled $_doomed # first, so that programs such as git remove their lock files
     for _try in 1 2 3 4 5 6 7 8 9 10; do
@@ -109,10 +107,16 @@ end_all() {
 }
 
 tagged() {
-    for _file in $(grep $_nul -lsF "$_wanted" /proc/[0-9]*/environ); do
+    for _file in $(holding "$_wanted" /proc/[0-9]*/environ); do
         _file=${_file#/proc/}
         echo "${_file%/*}"
     done
+}
+
+# holding TEXT FILE...: some builds of busybox need -z to read past a NUL, and the others refuse it.
+holding() {
+    grep -z . /dev/null
+    if [ $? = 1 ]; then grep -zlsF "$@" /dev/null; else grep -lsF "$@" /dev/null; fi
 }
 
 family() {
@@ -141,5 +145,5 @@ has_strays() {
         [ "$_at" = "$PPID" ] && [ "$_at" != 1 ] && continue
         for _pid in $(children "$_at"); do _files="$_files /proc/$_pid/environ"; done
     done
-    grep -qsF "$_tag=" /dev/null $_files
+    [ -n "$(holding "$_tag=" $_files)" ]
 }

@@ -34,9 +34,8 @@ class _OnServer(SupervisedEnvironment):
     def _stamp(self, cancel: Cancel) -> str:
         """A random name that is written once on the server's disk. A server that starts afresh has another."""
         write = f"(set -C; echo {os.urandom(12).hex()} >{HOME}/stamp) 2>/dev/null"
-        return self._server.ask(
-            f"mkdir -p -m 700 {HOME}; [ -O {HOME} ] || exit; {write}; cat {HOME}/stamp", cancel
-        ).strip()
+        script = f"mkdir -p -m 700 {HOME}; [ -O {HOME} ] || exit; {write}; cat {HOME}/stamp"
+        return self._server.ask(script, cancel).strip()
 
     def _open_link(self, cancel: Cancel) -> Link:
         if self._stamp(cancel) != self._file_system:
@@ -95,10 +94,9 @@ class SwerexDockerEnvironment(_Deployed):
         lifetime = lifetime_seconds(self.settings.container_timeout)
         given = {"image": self.settings.image, **self.settings.deployment_extra_kwargs}
         ours = ["--init", "--sig-proxy=false", "--label", f"{LABEL}={claim.name}"]  # Ctrl-C must not end it
+        given["docker_args"] = [*ours, *given.get("docker_args", ())]
         try:
-            deployment = DockerDeployment(
-                logger=LOGGER, **given | {"docker_args": [*ours, *given.get("docker_args", ())]}
-            )
+            deployment = DockerDeployment(logger=LOGGER, **given)
         except ValueError as error:
             raise ConfigError(f"SWE-ReX refuses environment.deployment_extra_kwargs: {error}") from error
         # The deployment is never told to stop: the claim removes the container, with or without this process.

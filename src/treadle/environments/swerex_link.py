@@ -32,8 +32,8 @@ _START = """\
 mkdir -p {cwd}; mkdir -m 700 {folder} && cd {folder} && mkfifo in lease && : >0 || exit
 set -m; exec >/dev/null 2>&1 </dev/null
 {{ {{ while read -t {lease} -u 5 && [ "$REPLY" ]; do :; done; }} 5<>lease 6<>in; rm -rf "$PWD"; }} &
-exec 6>>/dev/null 7<in
-bash {arguments} <&7 7<&- 6>&- 2>&1 | {{
+exec 7<in
+bash {arguments} <&7 7<&- 2>&1 | {{
     exec 7<&-; n=0
     while dd bs=65536 count=64 >>$n && [ -s $n ]; do
         n=$((n + 1))
