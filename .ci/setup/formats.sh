@@ -2,7 +2,12 @@
 
 if [ ! -x "$CACHE/mini/bin/mini" ]; then
     .venv/bin/python -m venv "$CACHE/mini"
-    "$CACHE/mini/bin/python" -m pip install --quiet mini-swe-agent==2.4.6
+    "$CACHE/mini/bin/python" -m pip install --quiet mini-swe-agent==2.4.6 'litellm<1.94'  # later ones break it
+fi
+
+# Version 1 runs on the libraries of version 2.
+if [ ! -d "$CACHE/mini-v1/minisweagent" ]; then
+    "$CACHE/mini/bin/python" -m pip install --quiet --no-deps --target "$CACHE/mini-v1" mini-swe-agent==1.15.0
 fi
 
 if [ ! -x "$CACHE/harbor/bin/harbor" ]; then
@@ -16,4 +21,5 @@ if ! command -v chromium >/dev/null || ! command -v ip >/dev/null; then
 fi
 
 export TEST_MINI_PYTHON="$CACHE/mini/bin/python"
+export TEST_MINI_V1="$CACHE/mini-v1"
 export TEST_HARBOR_PYTHON="$CACHE/harbor/bin/python"

@@ -4,6 +4,7 @@ Only the conversation comes along: nothing that chooses a server, an environment
 that is still waiting to run.
 """
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,8 +16,8 @@ from treadle.core.state import State, standing
 from treadle.formats.reading import read_file, unreadable
 
 _LEFT_BEHIND = e.Configured | e.EnvironmentAttached | e.Checkpointed | e.Overflowed
+_INLINE_IMAGE = re.compile(r"data:image/[\w.+-]+;base64,")  # any other address would be fetched
 _NEEDS_A_TURN = e.ModelReply | e.TurnResumed | e.Noted | e.Compacted | e.TurnEnded
-_MOST_CALLS = 1000
 
 
 def importable(path: Path) -> list[e.Event]:
@@ -46,8 +47,6 @@ class _Settled:
             return f"a {event.type} comes before any message from a user"
         if isinstance(event, e.ModelReply):
             ids = {call.id for call in event.calls if call.id}
-            if len(event.calls) > _MOST_CALLS:
-                return f"a reply has more than {_MOST_CALLS:,} calls"
             if len(ids) < len(event.calls) or not ids.isdisjoint(self.state.context.call_ids):
                 return "a call's id is empty or already taken"
         if isinstance(event, e.ToolStarted | e.ToolFinished):
@@ -63,9 +62,12 @@ class _Settled:
             case e.ModelReply():
                 self._answer(event.at)
                 event = replace(event, native=None)  # it would go to a service unread
-            case e.TurnStarted() | e.Noted() | e.Compacted():
+            case e.TurnStarted() | e.Compacted():
                 self._answer(event.at)
                 self.begun = True
+                event = replace(event, images=tuple(image for image in event.images if _INLINE_IMAGE.match(image.url)))
+            case e.Noted():
+                self._answer(event.at)
             case e.TurnResumed() if event.comment:
                 self._answer(event.at)
         self._keep(event)

@@ -79,6 +79,8 @@ class _Reader:
         call = e.ToolCall("", {}, given or "") if place is None else self.waiting.pop(place)[1]
         if extra.ran is not None:
             yield e.ToolStarted(replace(call, arguments=extra.ran), call.id)
+        if extra.raw_output and extra.raw_output not in text:  # it was shortened or escaped, which would foil a search
+            yield e.OutputKept(call.id, extra.raw_output)
         code = int(found[1]) if extra.returncode is None and (found := _EXIT_CODE.match(text)) else extra.returncode
         outcome = extra.outcome or ("error" if code or extra.exception_info else "ok")
         yield e.ToolFinished(call.id, call.name, outcome, text, code, seconds=extra.seconds)

@@ -95,6 +95,7 @@ class Extra(Struct, frozen=True):
     actions: list[Action] | None = None
     response: Response | str | None = None
     cost: float | None = None
+    raw_output: str | None = None
     returncode: int | None = None
     exception_info: str | None = None
     interrupt_type: str = ""

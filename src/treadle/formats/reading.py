@@ -17,11 +17,10 @@ from treadle.formats.outline import reply_in
 
 _LARGEST_FILE = 1 << 30
 _DEEPEST = 64
+_MOST_CALLS = 1000
 _LAST_MOMENT = 32e9  # about the year 3000, past which some platforms have no dates
 _LARGEST_AMOUNT = 1e15
 _DECODER = msgspec.json.Decoder(e.Event)
-
-Placed = list[tuple[str, e.Event]]  # each with its place in the file
 
 
 def unreadable(path: Path, place: str, problem: object) -> ConfigError:
@@ -44,24 +43,29 @@ def _reading(path: Path, place: str = "") -> Iterator[None]:
         raise unreadable(path, place, error) from error
 
 
-def read_file(path: Path) -> Placed:
-    """The format is told from the content."""
+def read_file(path: Path) -> list[tuple[str, e.Event]]:
+    """Each event with its place in the file."""
+    placed = []
     with _reading(path):
-        if path.stat().st_size > _LARGEST_FILE or not (path.is_file() or path.is_fifo()):
-            raise ValueError("it is not a file of at most 1 GiB")
-        data = path.read_bytes()
-        text = data.decode(json.detect_encoding(data))
-        # Python's own parser, since it accepts the NaN and the lone surrogates that it writes for mini.
-        first, _ = json.JSONDecoder().raw_decode(text, len(text) - len(text.lstrip()))
-        if isinstance(first, dict) and "type" in first:
-            placed = list(_event_lines(path, text))
-        else:
-            document = {"messages": first} if isinstance(first, list) else first
-            placed = list(from_trajectory(msgspec.convert(document, Trajectory)))
-    for number, (place, event) in enumerate(placed):
-        with _reading(path, place):
-            placed[number] = place, _checked(event)
+        for place, event in _events(path):
+            with _reading(path, place):
+                placed.append((place, _checked(event)))
     return placed
+
+
+def _events(path: Path) -> Iterator[tuple[str, e.Event]]:
+    """The format is told from the content."""
+    if path.stat().st_size > _LARGEST_FILE or not (path.is_file() or path.is_fifo()):
+        raise ValueError("it is not a file of at most 1 GiB")
+    data = path.read_bytes()
+    text = data.decode(json.detect_encoding(data))
+    # Python's own parser, since it accepts the NaN and the lone surrogates that it writes for mini.
+    first, end = json.JSONDecoder().raw_decode(text, len(text) - len(text.lstrip()))
+    if isinstance(first, dict) and "type" in first:
+        return _event_lines(path, text)
+    if text[end:].strip():
+        raise ValueError("it holds more than one JSON value, and they are not events")
+    return from_trajectory(msgspec.convert({"messages": first} if isinstance(first, list) else first, Trajectory))
 
 
 def _event_lines(path: Path, text: str) -> Iterator[tuple[str, e.Event]]:
@@ -82,6 +86,8 @@ def _checked(event: e.Event) -> e.Event:
         free_form = [event.call.arguments]
     if reply := reply_in(event):
         free_form = [call.arguments for call in reply.calls]
+        if len(reply.calls) > _MOST_CALLS:
+            raise ValueError(f"a reply has more than {_MOST_CALLS:,} calls")
         if not all(0 <= n < _LARGEST_AMOUNT for n in (reply.cost or 0, *msgspec.structs.astuple(reply.usage))):
             raise ValueError("a cost or a count of tokens is out of range")
     _check_depth(free_form, _DEEPEST)

@@ -1,8 +1,10 @@
 """What people read of a session, in words and in order. Markdown, HTML and the inspector only set it in type."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Literal
 
+import msgspec
 from msgspec import Struct
 
 from treadle.core import events as e
@@ -96,14 +98,18 @@ def _action(action: Action) -> list[Block]:
     blocks = _block("command" if command else "call", text)
     if not result:
         return blocks + _block("output", "", "no result yet" if action.started else "not run")
-    outcome = result.outcome
-    if result.exit_code is not None and outcome in ("ok", "error"):
-        return blocks + _output(result, f"exit {result.exit_code}")
-    return blocks + _output(result, outcome)
+    exited = result.exit_code is not None and result.outcome in ("ok", "error")
+    note = _joined(f"exit {result.exit_code}" if exited else result.outcome, _seconds(result.seconds))
+    return blocks + _block("output", _unwrapped(result), note, has_failed(result))
 
 
-def _output(result: e.ToolFinished, outcome: str) -> list[Block]:
-    return _block("output", result.text, _joined(outcome, _seconds(result.seconds)), has_failed(result))
+def _unwrapped(result: e.ToolFinished) -> str:
+    """mini-swe-agent's templates show the model a JSON object, in which all the output is on one line."""
+    with suppress(msgspec.DecodeError):
+        fields = msgspec.json.decode(result.text, type=dict[str, str | int])
+        if result.exit_code is not None and fields.pop("returncode", None) == result.exit_code:
+            return "\n".join(str(value) if name == "output" else f"{name}: {value}" for name, value in fields.items())
+    return result.text
 
 
 def has_failed(result: e.ToolFinished) -> bool:

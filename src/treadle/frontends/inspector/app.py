@@ -42,8 +42,8 @@ class Inspector(App[None]):
         Binding("b,pageup", "scroll(-0.9)"),
         Binding("L", "next_run(1)"),
         Binding("H", "next_run(-1)"),
-        Binding("o", "pick_run"),
-        Binding("slash", "search"),
+        Binding("o", "pick_run", priority=True),  # so that keys typed at once reach the new field
+        Binding("slash", "search", priority=True),
         Binding("n", "next_match(1)"),
         Binding("N", "next_match(-1)"),
         Binding("escape", "end_search"),
@@ -127,7 +127,7 @@ class Inspector(App[None]):
 
     def _draw(self) -> None:
         self._page = max(min(self._page, len(self._pages) - 1), 0)
-        name = (visible(well_formed(self._run.name)), "bold")
+        name = (visible(self._run.name), "bold")
         facts = [pages.status_text(status(self._outline)), (f"  {' · '.join(totals(self._outline))}", "dim")]
         place = (self._place and f" {self._place}", "dim")
         self._heading.update(Text.assemble(name, place, "  ", *(facts if self._pages else ())))

@@ -17,8 +17,8 @@ from treadle.formats.sections import Block, Section, has_failed, numbered, secti
 
 Page = list[tuple[int, Entry]]
 
-COLOURS = {"system": "dim", "user": "blue", "step": "cyan", "note": "yellow", "done": "green", "stopped": "red"}
-MATCH = "reverse yellow"
+_COLOURS = {"system": "dim", "user": "blue", "step": "cyan", "note": "yellow", "done": "green", "stopped": "red"}
+_MATCH = "reverse yellow"  # nothing else on a page is reversed
 _LONGEST_BLOCK = 40_000  # characters; laying out more would hold up the keys
 _SIGNS = {"command": "$", "call": "▸"}
 _LEXERS = {"command": "bash", "diff": "diff"}
@@ -49,7 +49,7 @@ def label(page: Page) -> Text:
         number = Text(f"{page[-1][0]:>4} ", "red" if failed else "dim")
         return Text.assemble(number, visible(one_line(said, 80)))
     said = event.task if isinstance(event, e.TurnStarted) else section(0, entry).title
-    return Text(f"   ❯ {visible(one_line(said, 80))}", f"bold {COLOURS['user']}")
+    return Text(f"   ❯ {visible(one_line(said, 80))}", f"bold {_COLOURS['user']}")
 
 
 def status_text(status: str) -> Text:
@@ -72,7 +72,7 @@ def matches(page: Page, query: Query, reasoning: bool) -> bool:
 def render(page: Page, reasoning: bool, query: Query) -> RenderableType:
     parts: list[RenderableType] = []
     for part in sections_of(page, reasoning):
-        colour = COLOURS[part.kind]
+        colour = _COLOURS[part.kind]
         parts.append(Text.assemble((f"● {part.title}", f"bold {colour}"), (f"  {part.note}", "dim")))
         for block in part.blocks:
             gap = int(block.kind != "output")
@@ -90,7 +90,7 @@ def _block(block: Block, query: Query, dim: bool) -> RenderableType:
     else:
         text = Text(shown, "dim italic" if block.kind == "reasoning" else "dim" * dim)
     if query.terms:
-        text.highlight_words(query.terms, MATCH, case_sensitive=False)
+        text.highlight_words(query.terms, _MATCH, case_sensitive=False)
     text.overflow = "fold"
     if block.kind == "output":
         note = Text(block.note, "red" if block.failed else "dim")

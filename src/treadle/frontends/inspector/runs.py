@@ -6,7 +6,7 @@ from typing import Protocol
 
 from treadle.core.errors import ConfigError, StorageError
 from treadle.core.events import Event
-from treadle.core.text import suggest
+from treadle.core.text import suggest, well_formed
 from treadle.formats.reading import read_file
 from treadle.journal.rows import DEFAULT_USER, SessionInfo
 from treadle.journal.store import Journal
@@ -44,15 +44,16 @@ class FileRun:
     def __init__(self, path: Path) -> None:
         self._path = path
         self.key: object = path
-        self.name, self.status, self.about = path.name.removesuffix(_ENDING), "", str(path)
+        self.name, self.status, self.about = well_formed(path.name).removesuffix(_ENDING), "", well_formed(str(path))
         self._events: list[Event] | None = None
         self._version = (0, 0)
 
     def events(self) -> list[Event]:
         version = self._version
         with suppress(OSError):
-            stat = self._path.stat()
-            version = stat.st_mtime_ns, stat.st_size
+            if self._path.is_file():  # a pipe can be read only once
+                stat = self._path.stat()
+                version = stat.st_mtime_ns, stat.st_size
         if self._events is None or version != self._version:
             self._version, self._events = version, self._events or []  # a bad version is read only once
             self._events = [event for _, event in read_file(self._path)]

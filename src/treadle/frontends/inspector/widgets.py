@@ -19,7 +19,7 @@ from textual.widgets import Input
 
 from treadle.core.search import Query
 from treadle.core.text import one_line, visible
-from treadle.frontends.inspector.pages import MATCH, status_text
+from treadle.frontends.inspector.pages import status_text
 from treadle.frontends.inspector.runs import Run
 
 
@@ -72,9 +72,7 @@ class Sheet(ScrollView, can_focus=False):
 
     def rewind(self) -> None:
         """Scroll to the first match of a search, or else to the top."""
-        match = Style.parse(MATCH)
-        marked = (y for y, line in enumerate(self._lines) for s in line if s.style and s.style + match == s.style)
-        y = next(marked, 0)
+        y = next((y for y, line in enumerate(self._lines) for part in line if part.style and part.style.reverse), 0)
         self.scroll_to(y=y - 3 if y >= self.size.height - 3 else 0, animate=False)
 
     def on_resize(self) -> None:
