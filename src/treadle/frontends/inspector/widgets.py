@@ -73,7 +73,7 @@ class Sheet(ScrollView, can_focus=False):
     def rewind(self) -> None:
         """Scroll to the first match of a search, or else to the top."""
         y = next((y for y, line in enumerate(self._lines) for part in line if part.style and part.style.reverse), 0)
-        self.scroll_to(y=y - 3 if y >= self.size.height - 3 else 0, animate=False)
+        self.scroll_to(y=y - 3 if y >= self.size.height - 3 else 0, animate=False, force=True)  # before its bar shows
 
     def on_resize(self) -> None:
         self.show(self._content)
