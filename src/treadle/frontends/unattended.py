@@ -87,7 +87,7 @@ def _report(item: e.Event | e.Live) -> None:
         case e.Compacted():
             _say("Compacted the conversation.")
         case e.Checkpointed() if item.left_out:
-            _say(f"Too large for undo to cover: {one_line(', '.join(item.left_out), 200)}")
+            _say(f"Too large or unreadable, so undo does not cover: {one_line(', '.join(item.left_out), 200)}")
 
 
 def _print_json(item: e.Event | e.Live, session: str) -> None:
