@@ -139,6 +139,7 @@ def calling(*ids, arguments=None):
         (b'{"messages": [\n{"role": ', "line 2"),
         (b'{"messages": []}\n{"messages": []}', "more than one"),
         (b"[" * 200_000, "nested too deeply"),
+        ([{"type": "turn_started", "task": "Go."}], "no `role` - at `$.messages[0]`"),
         ({"steps": []}, "`messages`"),
         ({"messages": []}, "no message from a user"),
         ([USER, {"role": "assistant", "content": 5}], "$.messages[1].content"),

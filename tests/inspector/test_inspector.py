@@ -2,7 +2,6 @@
 
 from contextlib import closing
 
-import pexpect
 import pytest
 from support.histories import answered, eventful, hostile, step
 
@@ -29,9 +28,13 @@ def test_steps_show_their_reasoning_tokens_and_cost(cli, inspect):
     viewer.press("r", "Looking.", without="Where to begin?")
     viewer.press("l", "It was cut off.", "Use pytest.", "step 2/3")
     viewer.press("$", "exit 1", "+new", "step 3/3").press("h", "step 2/3").press("0", "step 0/3")
-    viewer.child.send("q")
-    viewer.child.expect(pexpect.EOF, timeout=60)
-    assert viewer.child.wait() == 0
+
+
+@pytest.mark.parametrize("keys", ["q", "\x03", "o\x03", "/\x03"])
+def test_quitting_leaves_the_terminal_as_it_was(cli, inspect, keys):
+    store(cli, run=counting(1))
+    viewer = inspect().shows("step 0/2").press(keys)
+    assert viewer.exit_code() == 0 and viewer.is_restored
 
 
 def test_search_goes_round_the_matches_and_scrolls_to_each(cli, inspect):

@@ -128,6 +128,10 @@ class Message(Response, frozen=True, kw_only=True):
     call_id: str | None = None
     extra: Extra = Extra()
 
+    def __post_init__(self) -> None:
+        if self.role is None and self.output is None:
+            raise ValueError("A message has no `role`")
+
 
 class Info(Struct, frozen=True):
     exit_status: str | None = None
