@@ -50,6 +50,7 @@ def fault(response, protocol="chat"):
         (400, "invalid params, context window exceeds limit (2013)", None),
         (400, "prompt token count of 70000 exceeds the limit of 64000", 64000),
         (400, "The decoder prompt (length 9000) is longer than the maximum model length of 8192.", 8192),
+        (429, "Request too large for gpt-4o on tokens per min (TPM): Limit 30000, Requested 50000.", None),
         (413, "Request Entity Too Large", None),
     ],
 )
@@ -91,7 +92,12 @@ def test_an_overflow_is_known_by_its_words_and_gives_the_window(status, message,
         ),
         (502, "<html>Bad Gateway</html>", "overloaded", "Bad Gateway"),
         (503, "", "overloaded", "503"),
-        (422, {"detail": [{"loc": ["body", "seed"], "msg": "not allowed"}]}, "bad_request", "seed: not allowed"),
+        (
+            422,
+            {"detail": [{"loc": ["body", "seed"], "msg": "not allowed", "input": "rate limit"}]},
+            "bad_request",
+            "seed: not allowed",
+        ),
         (200, {"error": {"message": "No such thing", "code": 400}}, "bad_request", "No such thing"),
     ],
 )

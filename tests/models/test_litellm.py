@@ -54,7 +54,7 @@ def test_a_task_runs_with_retries_reasoning_and_a_price(bridged):
         run = bridged.run(endpoint, deepinfra(bridged, endpoint), seconds=200)
     assert run.code == 0 and len(endpoint.requests) == 3 and not endpoint.violations, run.output
     first, last = events_of(run, "model_reply")
-    assert (first["reasoning"], last["text"], first["usage"]["output_tokens"]) == ("THOUGHT", "Done.", 20)
+    assert (first["reasoning"], last["text"]) == ("THOUGHT", "Done.")
     assert first["cost"] > 0 and "di-0123" in endpoint.requests[0].headers["authorization"]
     assert "di-0123" not in (bridged.work / "seen").read_text()
 

@@ -1,4 +1,4 @@
-"""A real model behind llama.cpp's server. It is tiny: these show that the protocols work, not that the agent is good."""
+"""A real model behind llama.cpp. It is tiny: these show that the protocols work, not that the agent is good."""
 
 import json
 

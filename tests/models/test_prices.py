@@ -109,3 +109,9 @@ def test_a_bad_registry_is_named(tmp_path, content):
         path.write_bytes(content)
     with pytest.raises(ConfigError, match=r"registry\.json"):
         model_at("http://host", litellm_model_registry=str(path))
+
+
+def test_half_a_price_is_no_price(tmp_path):
+    path = tmp_path / "registry.json"
+    path.write_text('{"mine": {"max_tokens": 8192.0, "input_cost_per_token": null, "output_cost_per_token": "1e-6"}}')
+    assert cost("mine", litellm_model_registry=str(path)) is None

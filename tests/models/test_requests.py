@@ -13,7 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
-from support.endpoint import Endpoint, Reply, bash, error, in_order
+from support.endpoint import Endpoint, Raw, Reply, bash, error, in_order
 from support.models import TASK, ask, chunks, model_at, step
 
 from treadle.core.errors import ModelError
@@ -239,3 +239,10 @@ def test_a_server_that_refuses_stream_options_is_asked_without():
     with Endpoint(in_order(error(422, "stream_options: extra inputs are not permitted"), Reply("Ok"))) as endpoint:
         assert ask(model_at(endpoint.url, name="gpt-4o")).cost is None
     assert "stream_options" not in endpoint.requests[1].body
+
+
+def test_a_model_without_reasoning_is_not_asked_for_it_again():
+    body = {"error": {"message": "Encrypted content is not supported with this model.", "param": "include"}}
+    with Endpoint(in_order(Raw(400, json.dumps(body)), Reply("Ok"))) as endpoint:
+        assert ask(model_at(endpoint.url, "responses")).text == "Ok"
+    assert ["include" in request.body for request in endpoint.requests] == [True, False]

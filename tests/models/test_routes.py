@@ -5,6 +5,7 @@ import ssl
 import subprocess
 import threading
 from contextlib import suppress
+from datetime import date
 
 import pytest
 from support.endpoint import Endpoint, Reply, in_order
@@ -103,7 +104,10 @@ def test_base_urls_work_as_people_write_them(base_url, protocol, url):
 
 def test_azure_in_both_of_its_forms():
     variables = {"AZURE_OPENAI_ENDPOINT": "https://mine.example/", "AZURE_OPENAI_API_KEY": "k"}
-    new, old = route("azure/d", variables), route("azure/d", variables, model_kwargs={"api_version": "2024-10-21"})
+    new, old = (
+        route("azure/d", variables),
+        route("azure/d", variables, model_kwargs={"api_version": date(2024, 10, 21)}),
+    )
     assert (new.url.geturl(), new.headers) == ("https://mine.example/openai/v1/chat/completions", {"api-key": "k"})
     assert old.url.geturl() == "https://mine.example/openai/deployments/d/chat/completions?api-version=2024-10-21"
 

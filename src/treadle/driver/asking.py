@@ -35,9 +35,8 @@ def ask(parts: Parts, cancel: Cancel) -> None:
     calls = _with_own_ids(reply.calls, state.context.call_ids)
     session.record(replace(reply, calls=calls, model=reply.model or parts.model.name, at=time.time()))
     if first_unpriced and parts.settings.cost_limit:
-        session.show(
-            Progress(f"The price of {parts.model.name} is unknown, so the cost limit is off. Set model.price.")
-        )
+        name = reply.model or parts.model.name
+        session.show(Progress(f"The price of {name} is unknown, so the cost limit is off. Set model.price."))
 
 
 def _with_own_ids(calls: tuple[ToolCall, ...], taken: set[str]) -> tuple[ToolCall, ...]:

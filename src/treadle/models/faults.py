@@ -51,7 +51,7 @@ _CURES: dict[ModelFault, str] = {
 def classify(status: int, body: Any, place: str, key_advice: str) -> ModelError:
     """`body` is decoded JSON or plain text, from an error response or from inside a stream."""
     words = words_of(body)
-    everything = body[:20_000] if isinstance(body, str) else json.dumps(body)[:20_000]
+    everything = (body if isinstance(body, str) else json.dumps(_without_echo(body)))[:20_000]
     heading = f"{place} answered {status}" if status != 200 else f"{place} reported an error"
     if status == 200 and (inner := re.search(r'"(?:status_code|status|code)": "?([45]\d\d)\b', everything)):
         status = int(inner[1])
@@ -68,6 +68,13 @@ def classify(status: int, body: Any, place: str, key_advice: str) -> ModelError:
     )
 
 
+def _without_echo(body: Any) -> Any:
+    """Servers that validate with pydantic quote the request, in which any words may stand."""
+    if isinstance(body, dict):
+        return {key: _without_echo(value) for key, value in body.items() if key != "input"}
+    return list(map(_without_echo, body)) if isinstance(body, list) else body
+
+
 def _kind(status: int, text: str) -> ModelFault:
     def says(pattern: str) -> bool:
         return re.search(pattern, text, re.I) is not None
@@ -75,7 +82,7 @@ def _kind(status: int, text: str) -> ModelFault:
     # Gemini uses OpenAI's words for a spent quota when a minute's allowance is used up.
     if status == 402 or says(_QUOTA) or (says("exceeded your current quota") and not says(r"retry ?(in|delay)")):
         return "quota"
-    if status == 413:
+    if status == 413 or says("request too large"):  # also for a minute's allowance, which no wait would cure
         return "overflow"
     if status == 429 or says(_RATE_LIMIT):
         return "rate_limit"
@@ -104,7 +111,9 @@ def _words(body: Any) -> str:
         return "" if body is None else str(body)
     if said := next((body[key] for key in ("error", "message", "detail", "msg") if body.get(key)), None):
         upstream = body["metadata"].get("raw") if isinstance(body.get("metadata"), dict) else None
-        return ": ".join(filter(None, map(_words, (body.get("loc"), said, upstream))))
+        words = ": ".join(filter(None, map(_words, (body.get("loc"), said, upstream))))
+        field = body.get("param")
+        return f"{words} ({field})" if field and str(field) not in words else words
     return json.dumps(body)
 
 

@@ -45,6 +45,8 @@ def fold(settings: ModelSettings) -> tuple[ModelSettings, Options]:
             if ours[name] not in (None, value):
                 raise ConfigError(f"model.model_kwargs.{theirs} and model.{name} differ. Set only one of them.")
             ours[name] = value
+    if "api_version" in fields:
+        fields["api_version"] = str(fields["api_version"])  # YAML reads 2024-10-21 as a date
     try:
         options = msgspec.convert({key: fields.pop(key) for key in Options.__struct_fields__ if key in fields}, Options)
         settings = msgspec.convert(ours | {"model_kwargs": fields}, ModelSettings)

@@ -85,17 +85,17 @@ def own_tariff(settings: ModelSettings, model: str) -> Tariff:
 
 def litellm_tariff(entry: Json) -> Tariff:
     """From one entry in litellm's format. Raises `msgspec.ValidationError`."""
-    window = msgspec.convert(entry.get("max_input_tokens") or entry.get("max_tokens"), int | None)
+    window = msgspec.convert(entry.get("max_input_tokens") or entry.get("max_tokens"), int | None, strict=False)
     costs = {key: value for key, value in entry.items() if key.startswith(tuple(_LITELLM_NAMES.values()))}
-    costs = msgspec.convert(costs, dict[str, float | None])
+    costs = msgspec.convert(costs, dict[str, float | None], strict=False)
     thousands = {int(found[1]) for key in costs if (found := re.search(r"_above_(\d+)k_tokens$", key))}
     tiers, rates = [], {}
     for start in (0, *sorted(thousands)):
         for ours, theirs in _LITELLM_NAMES.items():
             if (cost := costs.get(f"{theirs}_above_{start}k_tokens" if start else theirs)) is not None:
                 rates[ours] = cost * 1e6
-        if rates:
-            tiers.append((start * 1000, msgspec.convert({"input": 0, "output": 0} | rates, Price)))
+        if "input" in rates and "output" in rates:  # half a price would pass for a low cost
+            tiers.append((start * 1000, msgspec.convert(rates, Price)))
     return Tariff(window or None, [Period(tiers)] if tiers else [])
 
 
