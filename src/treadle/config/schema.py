@@ -2,23 +2,32 @@
 
 from collections.abc import Iterator, Mapping
 from functools import cache
-from typing import Any, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 import msgspec
 from msgspec import Struct
 
 from treadle.core.errors import ConfigError
 from treadle.core.events import Json
-from treadle.core.settings import AgentSettings, ContextSettings
+from treadle.core.settings import AgentSettings, Amount, ContextSettings, Count
 from treadle.core.text import suggest
-from treadle.environments.settings import EnvironmentSettings
+from treadle.environments.settings import EnvironmentSettings, Seconds
 from treadle.models.settings import ModelSettings
 from treadle.tools.mcp_settings import McpServer
 
 
 class RunSettings(Struct, frozen=True, forbid_unknown_fields=True):
     task: str | None = None
+    # The rest are for batches: docs/batches.md describes them.
     env_startup_command: str | None = None
+    check_command: str | None = None
+    timeout: Seconds = 1800
+    prediction: Literal["submission", "diff", "archive"] = "submission"
+    exclude: tuple[str, ...] = ("**/__pycache__/**", "**/.pytest_cache/**")
+    hide_future_commits: bool = False
+    image_tag: str = ""
+    total_cost_limit: Amount = 0
+    total_call_limit: Count = 0
 
 
 class Settings(Struct, frozen=True, forbid_unknown_fields=True):
