@@ -1,6 +1,5 @@
 """Settings: their layers, their files, and what a session remembers of them."""
 
-
 import pytest
 from support.endpoint import Endpoint, Reply, bash, in_order
 from support.runner import KEY
@@ -131,3 +130,10 @@ def test_the_users_env_file_gives_keys_that_commands_do_not_get_unless_forwarded
         cli.run(endpoint, ["Go on", "-y", "-c", 'environment.forward_env=["ANTHROPIC_API_KEY"]'])
     assert endpoint.requests[1].results == [f"0 0 {len(KEY)}\n"]
     assert endpoint.requests[0].headers["authorization"] == "Bearer saved-key-0123456789"
+
+
+def test_keys_in_addresses_and_in_named_variables_are_secrets_too(monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", "shop-0123456789")
+    config = Config(["model.base_url=https://gate.test/v1?key=gate-0123456789", "mcp.shop.url=https://x/${SHOP_TOKEN}"])
+    assert config.secrets.redact("gate-0123456789 shop-0123456789") == "[redacted] [redacted]"
+    assert "0123456789" not in str(config.to_store()) and "${SHOP_TOKEN}" in str(config.to_store())

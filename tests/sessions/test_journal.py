@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support import disks
 from support.endpoint import Endpoint, Reply, bash, in_order
-from support.needs import need
 from support.scripts import sh, shown
 
 from treadle import Agent, ConfigError, Journal, ScriptedModel, SessionBusy, ToolCall, events
@@ -176,12 +176,8 @@ def test_a_store_that_cannot_be_used_is_explained_and_left_alone(cli, spoil, cur
 
 @pytest.fixture
 def small_disk(cli):
-    (folder := cli.home / "treadle").mkdir()
-    need(
-        subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2m", "none", folder]).returncode == 0, "the right to mount"
-    )
-    yield folder
-    subprocess.run(["umount", "-l", folder], check=True)
+    with disks.small_disk(cli.home / "treadle", 2) as folder:
+        yield folder
 
 
 def test_a_full_disk_stops_before_the_next_side_effect_and_loses_nothing(cli, small_disk):

@@ -73,7 +73,8 @@ class Assembly:
             if any(server.enabled for server in settings.mcp.values()):
                 from treadle.tools.mcp import connect
 
-                servers = self._servers.enter_context(closing(connect(settings.mcp, self._variables, cancel)))
+                variables = self._config.variables | self._variables  # a server gets only those that its settings name
+                servers = self._servers.enter_context(closing(connect(settings.mcp, variables, cancel)))
                 tools = [*tools, *servers.tools]
             self._toolbox = Toolbox(tools, settings.agent, self._config.secrets)
         return self._toolbox

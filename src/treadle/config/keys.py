@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from treadle.core.errors import ConfigError
-from treadle.core.secrets import Secrets
+from treadle.core.secrets import Secrets, secrets_in_setting
 from treadle.models.providers import KEY_VARIABLES
 from treadle.system import config_folder, open_private, write_atomically
 
@@ -101,20 +101,22 @@ def is_secret(name: str, value: str) -> bool:
 
 
 def secret_values(settings: Mapping[str, Any], variables: Mapping[str, str]) -> Iterator[str]:
-    """The model keys among the variables, and every key in the settings."""
+    """The model keys among the variables, and every key that the settings hold or refer to."""
     yield from (variables[name] for name in KEY_VARIABLES if name in variables)
-    yield from _secrets_in(settings)
+    yield from _secrets_in(settings, variables)
 
 
-def _secrets_in(value: Any, name: str = "") -> Iterator[str]:
+def _secrets_in(value: Any, variables: Mapping[str, str], name: str = "") -> Iterator[str]:
     if isinstance(value, Mapping):
         for key, item in value.items():
-            yield from _secrets_in(item, key)
+            yield from _secrets_in(item, variables, key)
     elif isinstance(value, list | tuple):
         for item in value:
-            yield from _secrets_in(item)
+            yield from _secrets_in(item, variables)
     elif isinstance(value, str) and is_secret(name, value):
         yield re.sub(r"^(?:Bearer|Basic) ", "", value)
+    elif isinstance(value, str):
+        yield from secrets_in_setting(value, variables)
 
 
 def for_commands(variables: Mapping[str, str], forwarded: tuple[str, ...]) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """Keeps known keys out of events and output. Values are replaced before they are serialised or shortened."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -8,6 +9,7 @@ import msgspec
 from treadle.core.text import well_formed
 
 REDACTED = "[redacted]"
+KEY_IN_ADDRESS = r"(?<=://)[^/@\s]+(?=@)|(?:(?<=[Kk]ey=)|(?<=[Tt]oken=))[^&\s]+"
 
 
 class Secrets:
@@ -43,6 +45,14 @@ class Secrets:
             case list() | tuple():
                 return [self.clean(item) for item in data]
         return data
+
+
+def secrets_in_setting(text: str, variables: Mapping[str, str]) -> list[str]:
+    """The credentials in an address, and the values of the secret variables that the text names as `${NAME}`."""
+    if "${" not in text:
+        return re.findall(KEY_IN_ADDRESS, text) if text.startswith(("http://", "https://")) else []
+    names = re.findall(r"\$\{(\w+)", text)
+    return [variables.get(name, "") for name in names if re.search("(?i)key|token|secret|pass|auth|credential", name)]
 
 
 def _is_short_key(value: str) -> bool:

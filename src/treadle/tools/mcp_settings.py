@@ -7,7 +7,7 @@ from typing import Annotated
 from msgspec import Meta, Struct, structs
 
 from treadle.core.errors import ConfigError
-from treadle.core.secrets import Secrets
+from treadle.core.secrets import Secrets, secrets_in_setting
 
 
 class McpServer(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -39,16 +39,11 @@ def expand(name: str, server: McpServer, variables: Mapping[str, str]) -> tuple[
     def value_of(found: re.Match[str]) -> str:
         variable, default = found.groups()
         if variable not in variables and default is None:
-            raise ConfigError(
-                f"mcp.{name} uses ${{{variable}}}, which is not set. Set it in the environment. "
-                "The model's own keys are withheld: to share one, export it under another name."
-            )
-        value = variables.get(variable) or default or ""
-        if re.search("KEY|TOKEN|SECRET|PASS|AUTH|CREDENTIAL", variable, re.IGNORECASE):
-            secrets.append(value)
-        return value
+            raise ConfigError(f"mcp.{name} uses ${{{variable}}}, which is not set. Run: treadle config set {variable}")
+        return variables.get(variable) or default or ""
 
     def filled(text: object) -> str:
+        secrets.extend(secrets_in_setting(str(text), variables))
         return re.sub(r"\$\{(\w+)(?::-([^}]*))?\}", value_of, str(text))
 
     expanded = structs.replace(

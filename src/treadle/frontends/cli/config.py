@@ -16,7 +16,7 @@ from treadle.config.schema import all_keys, to_settings
 from treadle.config.sources import VARIABLES, Spec, environment_layer, parse_value, read_spec, user_file
 from treadle.core.errors import ConfigError
 from treadle.core.events import Json
-from treadle.core.secrets import REDACTED, Secrets
+from treadle.core.secrets import KEY_IN_ADDRESS, REDACTED, Secrets
 from treadle.core.state import replay
 from treadle.core.text import one_line, suggest, visible
 from treadle.frontends.cli.common import settings_options
@@ -28,7 +28,7 @@ from treadle.system import write_atomically
 
 _VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]*")
 _MAY_BE_KEY = re.compile(r"headers\.|^mcp\..*\.env\.|_KEY$")
-_KEY_IN_ADDRESS = re.compile(r"(?<=://)[^/@\s]+(?=@)|(?:(?<=[Kk]ey=)|(?<=[Tt]oken=))[^&\s]+")
+
 _NEW_FILE = b"# Your settings, in sections such as `agent:` and `model:`. `treadle config show` lists them all.\n"
 
 
@@ -184,4 +184,4 @@ def _hidden(name: str, value: Any, secrets: Secrets) -> Any:
         return value
     if is_secret(name.rpartition(".")[2], value) or (_MAY_BE_KEY.search(name) and "${" not in value):
         return REDACTED
-    return _KEY_IN_ADDRESS.sub(REDACTED, secrets.redact(value))
+    return re.sub(KEY_IN_ADDRESS, REDACTED, secrets.redact(value))
