@@ -137,3 +137,4 @@ def test_keys_in_addresses_and_in_named_variables_are_secrets_too(monkeypatch):
     config = Config(["model.base_url=https://gate.test/v1?key=gate-0123456789", "mcp.shop.url=https://x/${SHOP_TOKEN}"])
     assert config.secrets.redact("gate-0123456789 shop-0123456789") == "[redacted] [redacted]"
     assert "0123456789" not in str(config.to_store()) and "${SHOP_TOKEN}" in str(config.to_store())
+    assert config.to_store()["model"]["base_url"] == "https://gate.test/v1?key=[redacted]"

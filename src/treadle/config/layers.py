@@ -69,10 +69,13 @@ def _model_name(values: Json) -> Any:
 
 
 def _without_secrets(value: Any, secrets: Secrets) -> Any:
+    """A key is left out. An address that holds one stays, redacted, or its prompts would go to the default address."""
     if isinstance(value, dict):
         return {
             key: _without_secrets(item, secrets)
             for key, item in value.items()
-            if not (isinstance(item, str) and (is_secret(key, item) or secrets.redact(item) != item))
+            if not (isinstance(item, str) and (is_secret(key, item) or item in secrets.values))
         }
-    return [_without_secrets(item, secrets) for item in value] if isinstance(value, list | tuple) else value
+    if isinstance(value, list | tuple):
+        return [_without_secrets(item, secrets) for item in value]
+    return secrets.redact(value) if isinstance(value, str) else value
