@@ -78,7 +78,8 @@ class Printed:
             return _in_gutter(rows) if len(rows) <= 2 * (first + last) else self.latest(total, width)
         start = self._head.split("\n", first)[: min(first, total - 1)]
         end = self._last(min(last, total - len(start)))
-        gap = Text(f"… {count(total - len(start) - len(end), 'more line')} (/output)", "italic")
+        hidden = total - len(start) - len(end)
+        gap = Text(f"… {count(hidden, 'more line') if hidden else 'more'} (/output)", "italic")
         rows = [*map(_as_shown, start), gap, *map(_as_shown, end)]
         return _in_gutter([clip(row, width - 4) for row in rows])
 

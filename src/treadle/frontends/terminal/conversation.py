@@ -44,7 +44,7 @@ class Conversation:
     """`EOFError` is how any part of it says that the user is leaving."""
 
     def __init__(self, launch: Launch) -> None:
-        self.launch, self.agent = launch, self._open(launch, launch.session)
+        self.launch = launch
         self.multiline = False
         self.interrupted = False  # the next message is a comment on the turn that was stopped
         self._exit_code = 0
@@ -59,6 +59,7 @@ class Conversation:
             lambda: self.agent.session.folder,
         )
         self.editor = Editor(self._screen, self._keyboard, history, completions, self._status, self._closing)
+        self.agent = self._open(launch.session)
 
     @cached_property
     def view(self) -> "View":
@@ -85,8 +86,7 @@ class Conversation:
                     self._guarded(lambda: self._handle(self._next_input()))
             except (EOFError, KeyboardInterrupt):
                 if self.agent.session.id:
-                    self.view.say("")
-                    self._screen.add([f"To go on: {visible(self.launch.command_to_go_on(self.agent))}"])
+                    self._screen.add(["", f"To go on: {visible(self.launch.command_to_go_on(self.agent))}"])
             finally:
                 self._screen.paint()
         return self._exit_code if not received else _INTERRUPTED if received[0] == signal.SIGINT else _TERMINATED
@@ -232,14 +232,16 @@ class Conversation:
         self.interrupted, self._submitted = result.status == "Interrupted", result.status == "Submitted"
         if self.launch.exit_immediately or (self._submitted and not self.agent.settings.agent.confirm_exit):
             self._leave(result.exit_code)
-        if result.status in ("LimitsExceeded", "TimeExceeded") and questions.raise_limits(self):
-            self._resume("")
+        if result.status in ("LimitsExceeded", "TimeExceeded"):
+            with self._keyboard.lent():
+                goes_on = questions.raise_limits(self)
+            if goes_on:
+                self._resume("")
 
     def question(self, request: Request) -> str | None:
         """The answer, or None after a slash command. Ctrl-C raises `Cancelled`."""
         try:
-            with self._keyboard.lent():
-                answer = self._read(replace(request, is_question=True)).strip()
+            answer = self._read(replace(request, is_question=True)).strip()
         except Interrupt:
             self._keyboard.interrupts += 1
             raise Cancelled from None
@@ -257,17 +259,18 @@ class Conversation:
 
     def _approve(self, call: e.ToolCall) -> Verdict:
         try:
-            return questions.approve(self, call)
+            with self._keyboard.lent():
+                return questions.approve(self, call)
         except EOFError:  # the turn must end in good order first
             self._keyboard.interrupts = 2
             raise Cancelled from None
 
-    def _open(self, launch: Launch, name: str | None) -> Agent:
-        return launch.open(name, approve=self._approve, on_event=lambda item: self.view(item))
+    def _open(self, name: str | None) -> Agent:
+        return self.launch.open(name, approve=self._approve, on_event=lambda item: self.view(item))
 
     def switch(self, name: str | None) -> None:
         """The mode goes along. If the other session cannot be opened, this one stays."""
-        agent = self._open(self.launch, name)
+        agent = self._open(name)
         agent.permissions.mode = self.agent.permissions.mode
         left, self.agent, self.interrupted = self.agent, agent, False
         left.close()

@@ -11,13 +11,14 @@ from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.completion import Completer
 from prompt_toolkit.document import Document
 from prompt_toolkit.filters import Condition, has_focus
-from prompt_toolkit.formatted_text import StyleAndTextTuples
+from prompt_toolkit.formatted_text import AnyFormattedText, StyleAndTextTuples
 from prompt_toolkit.history import DummyHistory, FileHistory, History
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.layout import BufferControl, FormattedTextControl, HSplit, Layout, Window
 from prompt_toolkit.layout.menus import CompletionsMenu
 from prompt_toolkit.layout.processors import AfterInput, ConditionalProcessor
 from prompt_toolkit.styles import Style
+from prompt_toolkit.utils import get_cwidth
 from prompt_toolkit.widgets import SearchToolbar
 
 from treadle.core.cancel import Cancel
@@ -46,6 +47,7 @@ class Request(Struct, frozen=True):
     mark: str = "› "
     hint: str = ""  # stands where the text will
     heading: str = ""
+    choices: tuple[str, ...] = ()  # each is a key, a space and what it does
     text: str = ""
     multiline: bool = False
     is_question: bool = False  # it has no history, and keys from before it opened do not count
@@ -123,16 +125,28 @@ class Editor(Struct, frozen=True):
             colour = "ansicyan" if request.mark == "› " else "ansiyellow"
             return [("", " " * len(request.mark)) if line or wraps else (f"bold {colour}", request.mark)]
 
-        def text_row(content: Callable[[], str], style: str) -> Window:
+        def text_row(content: AnyFormattedText, style: str = "") -> Window:
             return Window(FormattedTextControl(content), style=style, dont_extend_height=True, wrap_lines=True)
 
         search = SearchToolbar(ignore_case=True, backward_search_prompt="  search history: ")
         hint = ConditionalProcessor(AfterInput(request.hint, "dim"), Condition(lambda: not buffer.text))
         control = BufferControl(buffer, [hint], search_buffer_control=search.control, preview_search=True)
         field = Window(control, get_line_prefix=margin, wrap_lines=True, dont_extend_height=True)
-        heading = [text_row(lambda: request.heading, "")] if request.heading else []
+        heading = [text_row(lambda: _heading(request, self.screen.width))] if request.heading else []
         status = text_row(lambda: f"  {self.status()}", "dim")
         return Layout(HSplit([Window(height=1), *heading, field, search, CompletionsMenu(8), status]), field)
+
+
+def _heading(request: Request, width: int) -> StyleAndTextTuples:
+    """The question and its choices, of which one that does not fit starts a new row."""
+    parts: StyleAndTextTuples = [("bold", request.heading)]
+    used = get_cwidth(request.heading)
+    for choice in request.choices:
+        key, _, meaning = choice.partition(" ")
+        fits = used + 2 + get_cwidth(choice) <= width
+        used = used * fits + 2 + get_cwidth(choice)
+        parts += [("", "  " if fits else "\n  "), ("ansiyellow", key), ("dim", f" {meaning}")]
+    return parts
 
 
 def _bindings(request: Request, buffer: Buffer) -> KeyBindings:
@@ -151,7 +165,7 @@ def _bindings(request: Request, buffer: Buffer) -> KeyBindings:
             buffer.insert_text("" if chosen.text.endswith("/") else " ")
         elif request.multiline or event.data == _SHIFT_ENTER:
             buffer.newline(copy_margin=False)
-        elif buffer.document.char_before_cursor == "\\" and buffer.cursor_position:
+        elif buffer.document.text_before_cursor.endswith("\\"):
             if request.mark == "› ":  # in a command the backslash belongs to the shell
                 buffer.delete_before_cursor()
             buffer.newline(copy_margin=False)

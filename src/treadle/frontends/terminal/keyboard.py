@@ -15,7 +15,7 @@ from prompt_toolkit.keys import Keys
 from treadle.core.cancel import Cancel
 
 _FRAME = 0.04
-_QUIET = 0.7  # seconds without a key, after which the user is no longer in the middle of typing
+_QUIET, _QUIET_IN_A_LINE = 0.7, 2.0  # seconds without a key, after which the user is taken to have stopped typing
 _READS = 16  # of a kilobyte each, which is more than a terminal holds
 
 
@@ -48,7 +48,7 @@ class Keyboard:
     @contextmanager
     def lent(self) -> Iterator[None]:
         """For a question, which waits until the user has stopped typing: the next key was not meant for it."""
-        while time.monotonic() - self._last_key < _QUIET:
+        while time.monotonic() - self._last_key < (_QUIET_IN_A_LINE if self.draft else _QUIET):
             self._work.sleep(_FRAME)
         was_watching = self._halt()
         try:

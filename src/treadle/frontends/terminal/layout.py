@@ -5,7 +5,7 @@ from itertools import accumulate
 
 from pygments.lexer import Lexer
 from pygments.lexers import get_lexer_by_name
-from pygments.token import Comment, Generic, Keyword, Name, Number, Operator, String
+from pygments.token import Comment, Generic, Keyword, Name, Number, Operator, String, is_token_subtype
 from pygments.util import ClassNotFound
 from rich.cells import chop_cells
 from rich.console import Console, RenderableType
@@ -35,7 +35,9 @@ _LONGEST_CONTEXT = 2000
 
 
 def to_ansi(row: Text) -> str:
-    pieces = ((text, style or Style.null()) for text, style, _ in Text.assemble(row).render(_CONSOLE))
+    row = Text.assemble(row)  # a copy, whose own style is a span like any other
+    row.rstrip()
+    pieces = ((text, style or Style.null()) for text, style, _ in row.render(_CONSOLE))
     return "".join((style.without_color if _CONSOLE.no_color else style).render(text) for text, style in pieces)
 
 
@@ -80,7 +82,7 @@ class Highlighter:
                 start, end = end, end + len(value)
                 if end > 0 and (style := _THEME.get_style_for_token(token)):
                     text.stylize(style, max(start, 0), end)
-                is_open = token in String or token in Comment.Multiline
+                is_open = is_token_subtype(token, String) or is_token_subtype(token, Comment.Multiline)
         if is_open:  # of a long one, the opening line is what matters
             self._context = source if len(source) <= _LONGEST_CONTEXT else source[: source.index("\n") + 1]
         else:

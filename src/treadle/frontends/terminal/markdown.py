@@ -108,7 +108,8 @@ class MarkdownStream:
         return hang(margin, margin, chop(line, width - len(margin)))
 
     def _end_table(self, width: int, goes_on: bool = False) -> list[Text]:
-        lines, self._table = self._table, self._table[:2] if goes_on else []
+        has_head = goes_on and not self._table[1].strip("|:- ")
+        lines, self._table = self._table, self._table[:2] if has_head else []
         return self._spaced(_table(lines, width)) if lines else []
 
     def _spaced(self, rows: list[Text]) -> list[Text]:
@@ -174,6 +175,9 @@ def _inline(tokens: Sequence[Token]) -> Text:
     """A link shows its address, since its words may say anything."""
     text, opened = Text(), list[tuple[Token, int]]()
     for token in tokens:
+        if token.markup == "__":  # far more often Python's than an emphasis
+            text.append("__")
+            continue
         if token.nesting > 0:
             opened.append((token, len(text)))
             continue

@@ -22,9 +22,10 @@ _YES, _NO = ("", "y", "yes"), ("n", "no")
 def approve(talk: "Conversation", call: ToolCall) -> Verdict:
     permissions, kinds = talk.agent.permissions, kinds_of(call)
     lines = (command_of(call) or "").count("\n") + 1
-    choices = [f"Run {f'these {lines:,} lines' if lines > 1 else 'this'}? Enter yes", "n no", "e edit"]
-    choices += [f"a always allow {visible(', '.join(kinds))}"] if kinds else []
-    request = Request("? ", "or tell the model what to do instead", " · ".join(choices))
+    covered = "this very command" if kinds == [command_of(call)] else visible(", ".join(kinds))
+    choices = ("Enter yes", "n no", "e edit", *[f"a always allow {covered}"] * bool(kinds))
+    heading = f"Run these {lines:,} lines?" if lines > 1 else "Run this?"
+    request = Request("? ", "or say what to do instead", heading, choices)
     talk.view.call(call, whole=True)
     was_human = permissions.mode == "human"
     while True:
@@ -41,8 +42,7 @@ def approve(talk: "Conversation", call: ToolCall) -> Verdict:
             if edited := _edit(talk, call):
                 return edited
         elif answer.lower() != "a":
-            talk.view.echo(answer)
-            talk.view.dismiss(call)
+            talk.view.dismiss(call, answer)
             return answer
         elif kinds:
             permissions.allow_like(call)
@@ -55,10 +55,10 @@ def _edit(talk: "Conversation", call: ToolCall) -> ToolCall | None:
     """None if the user gives up. A tool's arguments are edited as JSON."""
     command = command_of(call)
     text = msgspec.json.encode(call.arguments).decode() if command is None else command
-    heading = "Enter runs it · Ctrl-G opens your editor · Ctrl-C goes back"
+    heading, choices = "Edit it.", ("Enter runs it", "Ctrl-G opens your editor", "Ctrl-C goes back")
     while True:
         try:
-            text = talk.editor.read(Request("$ ", heading=heading, text=text, is_question=True))
+            text = talk.editor.read(Request("$ ", "", heading, choices, text=text, is_question=True))
             if not text.strip():
                 return None
             arguments = msgspec.json.decode(text, type=Json) if command is None else call.arguments | {"command": text}
@@ -83,7 +83,7 @@ def raise_limits(talk: "Conversation") -> bool:
         if 0 < (limit := getattr(limits, key)) <= amount or (timed_out and key == "wall_time_limit_seconds"):
             raised[key] = limit * max(math.floor(amount / limit) + 1, 2)
     offer = " and ".join(used[key][1].format(limit) for key, limit in raised.items())
-    request = Request("? ", heading=f"Raise this session's limit to {offer} and go on? Enter yes · n no")
+    request = Request("? ", "", f"Raise this session's limit to {offer} and go on?", ("Enter yes", "n no"))
     answer = None
     while answer is None or answer.lower() not in _YES + _NO:
         answer = talk.question(request)

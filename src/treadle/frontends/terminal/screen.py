@@ -8,6 +8,7 @@ from prompt_toolkit.output import create_output
 from prompt_toolkit.output.vt100 import Vt100_Output
 
 _BEGIN_FRAME, _END_FRAME = "\x1b[?2026h", "\x1b[?2026l"
+_NO_WRAP, _WRAP = "\x1b[?7l", "\x1b[?7h"
 _CLEAR_ROW, _CLEAR_BELOW = "\x1b[2K", "\x1b[J"
 
 
@@ -40,7 +41,8 @@ class Screen:
             live = live[-max(self.output.get_size().rows - 2, 1) :]
             if not self._waiting and live == self._live:
                 return
-            frame = "".join(f"{_CLEAR_ROW}{row}\r\n" for row in [*self._waiting, *live])
+            final, passing = ("".join(f"{_CLEAR_ROW}{row}\r\n" for row in rows) for rows in (self._waiting, live))
+            frame = f"{final}{_NO_WRAP}{passing}{_WRAP}"  # a row that wrapped would spoil the count
             back_up = f"\x1b[{len(live)}A" if live else ""
             self._waiting, self._live = [], live
             self.output.write_raw(f"{_BEGIN_FRAME}\r{frame}{_CLEAR_BELOW}{back_up}{_END_FRAME}")

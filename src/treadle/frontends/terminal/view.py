@@ -89,15 +89,18 @@ class View:
             self.block(blocks.call_rows(call, self.width, None if whole else _CALL_LINES))
             self._last_call = call
 
-    def dismiss(self, call: e.ToolCall) -> None:
+    def dismiss(self, call: e.ToolCall, comment: str) -> None:
         """The user's comment stands in for this call's result."""
         del self._calls[call.id]
+        self._end_output(_FOLD, "Not run")
+        self.echo(comment)
 
     def recap(self, task: str, answer: str) -> None:
-        self.echo(one_line(task, 200))
         stream = MarkdownStream()
         rows = stream.feed(answer[:3000], self.width) + stream.finish(self.width)
-        self.block(rows if len(rows) <= 8 else [*rows[:7], Text("…", "dim")])
+        asked = blocks.said(one_line(task, 200), self.width)
+        shown = [*asked, *(rows if len(rows) <= 6 else [*rows[:5], Text("…")])]
+        self.block([Text(row.plain, "dim") for row in shown])
 
     def begin(self, activity: str, pending: Sequence[e.ToolCall]) -> None:
         self._status, self._began, self._activity = self._read_status(), time.monotonic(), activity
