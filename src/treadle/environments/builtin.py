@@ -63,12 +63,15 @@ class BuiltinEnvironment(Environment):
             except EnvironmentLost:
                 if previous is not None:
                     raise
-        self.close()
+        image = {"image": self.settings.image} if self.settings.image else {}
+        if previous is not None and previous.get("image") != image.get("image"):
+            raise EnvironmentLost("This turn began in another environment, and cannot go on here. Start a new turn.")
+        self._let_go()
         try:
-            self._identity = self._attach(previous, cancel, show)
+            self._identity = self._attach(previous, cancel, show) | image
             self._ready(cancel)
-        except BaseException:
-            self.close()
+        except BaseException as error:
+            self._let_go(keep_files=previous is not None and not isinstance(error, EnvironmentLost))
             raise
         return self._identity
 
@@ -91,12 +94,15 @@ class BuiltinEnvironment(Environment):
         if running := self._running:
             running.cancel()
         with self._one_at_a_time:
-            claim, self._claim, self._identity = self._claim, None, None
-            try:
-                self._disconnect()
-            finally:
-                if claim:
-                    claim.remove()
+            self._let_go()
+
+    def _let_go(self, *, keep_files: bool = False) -> None:
+        claim, self._claim, self._identity = self._claim, None, None
+        try:
+            self._disconnect()
+        finally:
+            if claim:
+                claim.release() if keep_files else claim.remove()
 
     @abstractmethod
     def _configure(self) -> None:

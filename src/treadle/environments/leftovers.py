@@ -70,6 +70,11 @@ class Claim:
         os.lseek(self._descriptor, 0, os.SEEK_SET)
         os.write(self._descriptor, msgspec.json.encode(resource) + b"\n")
 
+    def release(self) -> None:
+        """Leave the resource as it is, for a later resume."""
+        if self._finalizer.detach():
+            os.close(self._descriptor)
+
     def remove(self) -> None:
         """What cannot be removed now keeps its record, for a later prune."""
         self._finalizer()

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from shlex import quote
@@ -39,6 +40,7 @@ class ProcessLink(Link):
             raise EnvironmentLost(f"Cannot start {command[0]}: {error.strerror}.") from error
         assert self.process.stdin and self.process.stdout
         self._input, self._output = self.process.stdin, self.process.stdout
+        weakref.finalize(self, self._input.close)  # an environment that is dropped ends its jobs too
         self.input_path = descriptor_path(self._input.fileno())
 
     def alive(self) -> bool:

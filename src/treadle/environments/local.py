@@ -7,6 +7,7 @@ from treadle import system
 from treadle.core.cancel import Cancel
 from treadle.core.errors import ConfigError, EnvironmentLost
 from treadle.core.events import Json, Show
+from treadle.environments.eager import EagerSupervisor
 from treadle.environments.link import BASH_ARGUMENTS, Link, ProcessLink
 from treadle.environments.supervised import SupervisedEnvironment
 
@@ -16,6 +17,8 @@ class LocalEnvironment(SupervisedEnvironment):
 
     def _configure(self) -> None:
         self.folder = self.cwd = os.path.realpath(self.host.folder / Path(self.settings.cwd).expanduser())
+        if self.interpreter == ("bash", "-c") and "BASH_ENV" not in {*self.host.variables, *self.settings.env}:
+            self._supervisor_class = EagerSupervisor
         self.description = self._describe(f"on {system.name()}")
 
     def _attach(self, previous: Json | None, cancel: Cancel, show: Show) -> Json:

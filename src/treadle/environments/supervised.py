@@ -19,6 +19,7 @@ class SupervisedEnvironment(BuiltinEnvironment):
     """A file system that is attached once, and a supervisor in it that is replaced if a command kills it."""
 
     _supervisor: Supervisor | None = None
+    _supervisor_class = Supervisor
     _tag = ""
 
     def _disconnect(self) -> None:
@@ -52,7 +53,7 @@ class SupervisedEnvironment(BuiltinEnvironment):
             return self._supervisor
         self._disconnect()
         self._tag = self._tag or f"TREADLE_JOB_{os.urandom(6).hex()}"  # a successor ends its forerunner's jobs
-        self._supervisor = supervisor = Supervisor(self._open_link(cancel), self._tag)
+        self._supervisor = supervisor = self._supervisor_class(self._open_link(cancel), self._tag)
         functions = shell_functions(self.interpreter, self._exported())
         found = False
         try:

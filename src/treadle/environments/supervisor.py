@@ -3,10 +3,11 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
 from shlex import quote
+from typing import NamedTuple
 
 from treadle import system
 from treadle.core.cancel import Cancel
@@ -24,6 +25,12 @@ STILL_RUNNING = b"\n[A background job is still running. Its further output is lo
 
 class Disconnected(Exception):
     """The supervisor has gone. The message is what it, or the program in front of it, said last."""
+
+
+class Job(NamedTuple):
+    number: str
+    output: Frames
+    pipe: str  # the path of our own pipe for the output, if the supervisor can open it; or else the output is relayed
 
 
 class Supervisor:
@@ -50,29 +57,8 @@ class Supervisor:
         return not self._closed and self._link.alive()
 
     def run(self, command: str, sink: Sink, cancel: Cancel) -> int:
-        number = os.urandom(4).hex()
-        with self._output() as (output, pipe):
-            self._send(f"run {number} {quote(command)} {pipe}", cancel)
-            started = False
-            try:
-                self._await_start(cancel)
-                started = True
-                words = output.next(sink, cancel)
-            except Disconnected:
-                raise
-            except BaseException as error:
-                with suppress(Disconnected), self._cleaning_up() as patience:
-                    if not started and not isinstance(error, EnvironmentLost):
-                        self._await_start(patience)
-                    self._stop(number, output, pipe, sink if isinstance(error, Cancelled) else _drop, patience)
-                raise
-            if words[:1] == ["exit"]:
-                self._drain(output, pipe, sink, cancel)
-                return int(words[1])
-            with self._cleaning_up() as patience:  # the command killed the shell that waited for it
-                self._send(f"stop {number}; settle", patience)
-                self._expect(patience, "stopped")
-            return KILLED
+        with ExitStack() as pipes:
+            return self._follow(self._begin(command, pipes, cancel), sink, cancel)
 
     def close(self) -> None:
         """End every job."""
@@ -82,18 +68,38 @@ class Supervisor:
                 self._link.send(b"exit\n", Cancel(1))  # a forked copy of this process may hold the pipe open
             self._link.close()
 
-    @contextmanager
-    def _output(self) -> Iterator[tuple[Frames, str]]:
-        """Where a command's output arrives: in a pipe of our own if the supervisor can open it, or else relayed."""
-        if not self._direct:
-            yield self._control, ""
-            return
-        reader, writer = os.pipe()
-        os.close(writer)
+    def _begin(self, command: str, pipes: ExitStack, cancel: Cancel) -> Job:
+        job = Job(os.urandom(4).hex(), self._control, "")
+        if self._direct:
+            reader, writer = os.pipe()
+            os.close(writer)
+            pipe = pipes.enter_context(open(reader, "rb", 0))  # noqa: SIM115
+            output = Frames(partial(system.read_pipe, pipe.fileno()), self._mark.encode())
+            job = Job(job.number, output, descriptor_path(reader))
+        self._send(f"run {job.number} {quote(command)} {job.pipe}", cancel)
+        return job
+
+    def _follow(self, job: Job, sink: Sink, cancel: Cancel) -> int:
+        started = False
         try:
-            yield Frames(partial(system.read_pipe, reader), self._mark.encode()), descriptor_path(reader)
-        finally:
-            os.close(reader)
+            self._await_start(cancel)
+            started = True
+            words = job.output.next(sink, cancel)
+        except Disconnected:
+            raise
+        except BaseException as error:
+            with suppress(Disconnected), self._cleaning_up() as patience:
+                if not started and not isinstance(error, EnvironmentLost):
+                    self._await_start(patience)
+                self._stop(job, sink if isinstance(error, Cancelled) else drop, patience)
+            raise
+        if words[:1] == ["exit"]:
+            self._drain(job, sink, cancel)
+            return int(words[1])
+        with self._cleaning_up() as patience:  # the command killed the shell that waited for it
+            self._send(f"stop {job.number}; settle", patience)
+            self._expect(patience, "stopped")
+        return KILLED
 
     def _await_start(self, cancel: Cancel) -> None:
         words = self._expect(cancel, "started", "homeless")
@@ -101,32 +107,32 @@ class Supervisor:
             raise EnvironmentLost(f"The working folder {self._folder} does not exist, or cannot be entered.")
         self._send(f"_job={int(words[1])}", cancel)
 
-    def _drain(self, output: Frames, pipe: str, sink: Sink, cancel: Cancel) -> None:
+    def _drain(self, job: Job, sink: Sink, cancel: Cancel) -> None:
         ended = held = False
         try:
             with suppress(Cancelled):
-                output.next(sink, cancel.within(_DRAIN_SECONDS))
+                job.output.next(sink, cancel.within(_DRAIN_SECONDS))
                 ended = True
         finally:
             with suppress(Disconnected), self._cleaning_up() as patience:
-                held = self._settle(pipe, ended, patience)
+                held = self._settle(job.pipe, ended, patience)
         if held:
             sink(STILL_RUNNING)
 
-    def _stop(self, number: str, output: Frames, pipe: str, sink: Sink, patience: Cancel) -> None:
-        self._send(f"stop {number}", patience)
+    def _stop(self, job: Job, sink: Sink, patience: Cancel) -> None:
+        self._send(f"stop {job.number}", patience)
         awaited = {"stopped", "end"}
-        if pipe:
+        if job.pipe:
             self._expect(patience, "stopped")
             awaited.remove("stopped")
         with suppress(Cancelled):
             while awaited:  # what the command printed last is still on its way
                 wait = patience if "stopped" in awaited else patience.within(_DRAIN_SECONDS)
-                if not (words := output.next(sink, wait)) and not pipe:
+                if not (words := job.output.next(sink, wait)) and not job.pipe:
                     raise Disconnected
                 awaited.discard(words[0] if words else "end")
         patience.check()
-        self._settle(pipe, not awaited, patience)
+        self._settle(job.pipe, not awaited, patience)
 
     def _settle(self, pipe: str, ended: bool, patience: Cancel) -> bool:
         """Tell whether the command has left a job that holds its pipe."""
@@ -174,7 +180,7 @@ class Supervisor:
         raise Disconnected(shorten(said.decode(errors="replace").strip(), 2000))
 
 
-def _drop(data: bytes) -> None:
+def drop(data: bytes) -> None:
     return
 
 

@@ -70,8 +70,11 @@ class _Deployed(_OnServer):
             show(Progress(f"Starting {self.settings.image}"))
             claim = Claim.new()
             try:
-                in_thread(lambda: self._deploy(claim), cancel, abandoned=claim.remove)
-            except (TreadleError, Cancelled):
+                in_thread(lambda: self._deploy(claim), cancel.within(self.settings.pull_timeout), claim.remove)
+            except Cancelled:
+                cancel.check()
+                raise EnvironmentLost(f"{self.settings.image} did not start within environment.pull_timeout.") from None
+            except TreadleError:
                 raise
             except Exception as error:  # from SWE-ReX, the engine's client or Modal's
                 raise EnvironmentLost(f"SWE-ReX cannot start {self.settings.image}: {error}") from error
@@ -96,11 +99,10 @@ class SwerexDockerEnvironment(_Deployed):
         ours = ["--init", "--sig-proxy=false", "--label", f"{LABEL}={claim.name}"]  # Ctrl-C must not end it
         given["docker_args"] = [*ours, *given.get("docker_args", ())]
         try:
-            deployment = DockerDeployment(logger=LOGGER, **given)
+            deployment = _left_to_us(DockerDeployment)(logger=LOGGER, **given)
         except ValueError as error:
             raise ConfigError(f"SWE-ReX refuses environment.deployment_extra_kwargs: {error}") from error
-        # The deployment is never told to stop: the claim removes the container, with or without this process.
-        name = deployment._get_container_name()
+        name = deployment._get_container_name()  # known beforehand, so that a start that is cut short leaves nothing
         deployment._get_container_name = lambda: name
         made = container(name, given.get("container_runtime", "docker"), os.environ)
         claim.record(made)
@@ -121,13 +123,18 @@ class SwerexModalEnvironment(_Deployed):
 
         keys = ("image", "startup_timeout", "runtime_timeout", "deployment_timeout", "install_pipx")
         given = {key: getattr(self.settings, key) for key in (*keys, "modal_sandbox_kwargs")}
-        deployment = ModalDeployment(logger=LOGGER, **given)
+        deployment = _left_to_us(ModalDeployment)(logger=LOGGER, **given)
         try:
             asyncio.run(deployment.start())
         finally:
-            with suppress(DeploymentNotStartedError):  # its own `stop` leaves a running sandbox running
+            with suppress(DeploymentNotStartedError):
                 claim.record(Resource("modal sandbox", deployment.sandbox.object_id))
         claim.record(replace(claim.resource, server=_address(deployment)))
+
+
+def _left_to_us(deployment: type) -> Any:
+    """A deployment stops when it is collected. Here the claim ends it instead, with or without this process."""
+    return type(deployment.__name__, (deployment,), {"__del__": lambda _: None})
 
 
 def _address(deployment: Any) -> Json:

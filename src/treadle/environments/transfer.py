@@ -22,10 +22,10 @@ def capture(environment: Environment, command: str, cancel: Cancel, *, limit: in
     The bytes travel as base64 between two random marks, so they survive an environment that carries only text.
     """
     mark = os.urandom(12).hex()
+    produce = f'{{ (eval {quote(command)}) 2>&5 4>&- 5>&-; echo " $?" >&5; }}'
     # The mark is spelt in two parts, so that a shell that traces its commands does not print it.
     script = f"""{{ set +ex; }} 2>/dev/null; _edge={mark[:12]}''{mark[12:]}; echo $_edge
-        produce() {{ (eval {quote(command)}) 2>&5 4>&- 5>&-; echo " $?" >&5; }}
-        {{ _report=$( {{ produce | base64 >&4; }} 5>&1 2>&1 ) || _report="$_report 1"; }} 4>&1
+        {{ _report=$( {{ {produce} | base64 >&4; }} 5>&1 2>&1 ) || _report="$_report 1"; }} 4>&1
         printf '%s\\n' $_edge "$_report" $_edge"""
     received = bytearray()
 

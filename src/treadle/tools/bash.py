@@ -9,6 +9,7 @@ from treadle.core.secrets import Secrets
 from treadle.core.wording import MARKER
 from treadle.environments.base import Environment
 from treadle.environments.settings import EnvironmentSettings
+from treadle.environments.supervisor import STILL_RUNNING
 from treadle.tools.base import LONGEST_KEPT, Tool, ToolContext, ToolResult
 from treadle.tools.output import Output
 
@@ -57,7 +58,7 @@ class Bash(Tool):
             if output.length > LONGEST_SUBMISSION:
                 outcome, remark = "error", f"Not submitted: that is more than {LONGEST_SUBMISSION:,} characters."
             elif found := _MARKER_LINE.search(whole := output.text(LONGEST_SUBMISSION)):
-                submission = whole[found.end() :]
+                submission = whole[found.end() :].removesuffix(STILL_RUNNING.decode())
         kept = output.text(LONGEST_KEPT)
         if templated := self._observe(kept, -1 if exit_code is None else exit_code, remark):
             return ToolResult(templated, outcome, exit_code, submission, kept if len(kept) > len(templated) else None)

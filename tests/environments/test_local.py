@@ -1,0 +1,172 @@
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.commands import Sleeper, output_of, run, start
+from support.runner import alive, family, wait_for
+
+from treadle import LocalEnvironment
+from treadle.core.cancel import Cancel
+from treadle.core.errors import Cancelled, ConfigError, EnvironmentLost
+from treadle.environments.frames import Frames
+
+
+def test_starting_makes_no_process(work):
+    before = family(os.getpid())
+    with LocalEnvironment(cwd=work) as environment:
+        assert start(environment) == {"folder": str(work)} and family(os.getpid()) == before
+
+
+def test_model_keys_are_withheld_and_the_users_own_tokens_are_not(make, monkeypatch):
+    names = [
+        "ANTHROPIC_AUTH_TOKEN",
+        "PORTKEY_VIRTUAL_KEY",
+        "TREADLE_API_KEY",
+        "GROQ_API_KEY",
+        "GITHUB_TOKEN",
+        "STRIPE_API_KEY",
+    ]
+    for name in names:
+        monkeypatch.setenv(name, name.lower())
+    environment = make("local", forward_env=["GROQ_API_KEY"])
+    assert output_of(environment, f"echo ${' $'.join(names)}") == "groq_api_key github_token stripe_api_key\n"
+
+
+def test_a_folder_that_is_replaced_is_followed_and_one_that_is_gone_is_lost(make, work):
+    environment = make("local")
+    identity = start(environment)
+    output_of(environment, "touch old")
+    shutil.rmtree(work)
+    (work / "new").mkdir(parents=True)
+    assert output_of(environment, "ls") == "new\n"
+    shutil.rmtree(work)
+    for attempt in (lambda: run(environment, "true"), lambda: start(environment, identity)):
+        with pytest.raises(EnvironmentLost, match=str(work)):
+            attempt()
+
+
+def test_odd_names_and_broken_text(work, monkeypatch):
+    odd = work / os.fsdecode(b"it's $a \xff \xe6\xbc\xa2")
+    odd.mkdir()
+    monkeypatch.chdir(odd)
+    with LocalEnvironment() as environment:
+        assert [run(environment, "pwd") for _ in range(2)] == [(0, bytes(odd) + b"\n")] * 2
+        assert output_of(environment, "echo \ud83d") == "\ufffd\n"
+
+
+def test_an_environment_that_is_dropped_ends_its_jobs(work):
+    sleeper, environment = Sleeper(), LocalEnvironment(cwd=work)
+    output_of(environment, f"{sleeper} >/dev/null 2>&1 &")
+    assert wait_for(sleeper.count)
+    del environment
+    assert wait_for(lambda: not sleeper.count())
+
+
+def test_a_command_runs_once_even_if_the_shell_that_waited_for_it_was_killed(make, work):
+    environment = make("local")
+    supervisor = int(output_of(environment, "cut -d' ' -f4 /proc/$PPID/stat"))
+    assert wait_for(lambda: len(waiting := family(supervisor)) == 3 and _is_waiting(waiting[-1]))
+    os.kill(spare := family(supervisor)[-1], signal.SIGKILL)
+    assert wait_for(lambda: not alive(spare))
+    assert run(environment, "echo once >> log; cat log") == (0, b"once\n")
+
+
+def _is_waiting(pid):
+    return "pipe" in os.path.realpath(f"/proc/{pid}/fd/0")
+
+
+def test_a_start_up_file_is_read_anew_for_each_command(make, work):
+    environment = make("local", env={"BASH_ENV": str(work / "rc")})
+    output_of(environment, "true")
+    (work / "rc").write_text("FROM_RC=yes")
+    assert output_of(environment, "echo $FROM_RC") == "yes\n"
+
+
+def test_an_interpreter_that_is_no_shell(make):
+    assert output_of(make("local", interpreter=[sys.executable, "-c"]), "print(6 * 7)") == "42\n"
+
+
+def test_an_agent_that_ignores_ctrl_c_does_not_pass_that_on(work):
+    agent = "from support.commands import run; import treadle; print(run(treadle.LocalEnvironment(), 'kill -INT $$'))"
+    launcher = ["bash", "-c", 'trap "" INT; exec "$@"', "bash", sys.executable, "-c", agent]
+    assert (
+        subprocess.check_output(launcher, cwd=work, env=os.environ | {"PYTHONPATH": ":".join(sys.path)})
+        == b"(130, b'')\n"
+    )
+
+
+def test_a_real_keyboard_interrupt_stops_the_command(make):
+    environment, sleeper = make("local"), Sleeper()
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            run(environment, f"{sleeper} & sleep 0.2; kill -INT {os.getpid()}; wait")
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    assert sleeper.count() == 0 and run(environment, "echo next") == (0, b"next\n")
+
+
+def test_many_live_at_once_on_few_descriptors_with_high_numbers(work):
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(limits[0], 2048), limits[1]))
+    padding = [os.open(os.devnull, os.O_RDONLY) for _ in range(1024)]
+    before, environments = len(os.listdir("/proc/self/fd")), [LocalEnvironment(cwd=work) for _ in range(40)]
+    try:
+        assert {output_of(environment, "echo hi") for environment in environments} == {"hi\n"}
+        assert len(os.listdir("/proc/self/fd")) - before < 3 * len(environments)
+    finally:
+        for environment in environments:
+            environment.close()
+        after = len(os.listdir("/proc/self/fd"))
+        for descriptor in padding:
+            os.close(descriptor)
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert after <= before
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ({"cwd": "/no/such/folder"}, "not a folder"),
+        ({"image": "python"}, "--environment-class docker"),
+        ({"network": False}, "cannot cut the network"),
+        ({"env": {"A-B": "1"}}, "'A-B'"),
+        ({"timout": 3}, "Did you mean 'timeout'"),
+        ({"forward_env": "HOME"}, "forward_env"),
+    ],
+)
+def test_bad_settings_are_named(keys, words):
+    with pytest.raises(ConfigError, match=words):
+        start(LocalEnvironment(**keys))
+
+
+MARK = b"\x1emark"
+OUTPUT = st.lists(st.sampled_from([b"\x1e", b"\x1emar", b"x", b"\n", b"\0"])).map(b"".join)
+
+
+@given(st.lists(OUTPUT, min_size=1), st.data())
+def test_frames_are_found_however_the_stream_is_cut_or_interrupted(outputs, data):
+    stream = bytearray((MARK + b" exit 3\n").join(outputs))
+
+    def receive(cancel):
+        if (size := data.draw(st.integers(0, 9))) == 9:
+            raise Cancelled
+        piece, stream[:] = stream[: size + 1], stream[size + 1 :]
+        return bytes(piece)
+
+    frames, found = Frames(receive, MARK), [bytearray()]
+    while True:
+        try:
+            if not (words := frames.next(found[-1].extend, Cancel())):
+                break
+            assert words == ["exit", "3"]
+            found.append(bytearray())
+        except Cancelled:
+            continue
+    assert found == outputs
