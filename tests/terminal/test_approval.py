@@ -49,6 +49,18 @@ def test_e_edits_the_command(talk, cli):
     assert "touch made-by-me" in terminal.requests[1].results[0]
 
 
+def test_a_tools_arguments_are_edited_as_json(talk, cli):
+    (cli.root / "shop.py").write_text('def order(units: int) -> str:\n    """Order."""\n    return f"sent {units}"\n')
+    cli.extra_env["PYTHONPATH"] = str(cli.root)
+    terminal = talk(Reply("", [("order", {"units": 5})]), DONE, flags=["go", "-c", 'agent.tools=["shop.order"]'])
+    terminal.sees('• order {"units":5}')
+    terminal.enter("e", "?")
+    terminal.enter("\x7f", "$ {")
+    terminal.sees("not a JSON object")
+    terminal.enter("0}", "$ {")
+    terminal.sees("│ sent 50")
+
+
 def test_a_allows_such_commands_but_no_chain_that_holds_another(talk, cli):
     terminal = talk(bash("touch a"), bash("touch b && touch c"), bash("touch d; mkdir e"), DONE, flags=["go"])
     terminal.sees("always allow touch …")

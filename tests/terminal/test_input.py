@@ -112,12 +112,13 @@ def test_an_image_is_attached_and_other_bulk_is_only_named(talk, cli):
     (cli.work / "shot.png").write_bytes(b"\x89PNG\r\n\x1a\n")
     (cli.work / "big.log").write_text("bulk " * 50_000)
     (cli.work / "a.bin").write_bytes(b"\0bulk")
+    (cli.work / "old.txt").write_bytes("bulk café".encode("cp1252"))
     (cli.work / "example.com").write_text("bulk")
     terminal = talk()
-    terminal.enter("see @shot.png, @big.log, @a.bin, @nobody and me@example.com")
+    terminal.enter("see @shot.png, @big.log, @a.bin, @old.txt, @nobody and me@example.com")
     assert "bulk" not in sent(terminal)
     assert "data:image/png;base64" in terminal.requests[0].text
-    terminal.sees("only the name of", 2)
+    terminal.sees("only the name of", 3)
 
 
 def test_ctrl_c_clears_the_line_and_twice_leaves(talk):

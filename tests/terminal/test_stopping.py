@@ -7,6 +7,17 @@ from support.terminal import CTRL_C, CTRL_D, ESCAPE
 
 DONE = Reply("All done.")
 HANGS = bash("echo $$ > pid; echo up-$((6*7)); sleep 600")
+STALLING_MODEL = """
+from treadle.core.events import TextDelta
+from treadle.models.base import Model
+
+class Stalling(Model):
+    name = "stalling"
+
+    def reply(self, prompt, cancel, show):
+        show(TextDelta("Half a **thought**"))
+        cancel.sleep(600)
+"""
 
 
 @pytest.mark.parametrize("key", [CTRL_C, ESCAPE])
@@ -19,6 +30,24 @@ def test_ctrl_c_stops_a_command_and_takes_a_comment(talk, cli, key):
     assert not alive(int((cli.work / "pid").read_text()))
     assert "interrupted" in terminal.requests[1].results[0]
     assert terminal.requests[1].history[-1][2] == "try another way"
+
+
+def test_a_reply_shows_as_it_streams_and_ctrl_c_stops_it(talk, cli):
+    (cli.root / "stalling.py").write_text(STALLING_MODEL)
+    cli.extra_env["PYTHONPATH"] = str(cli.root)
+    terminal = talk(flags=["go"], model=["--model-class", "stalling.Stalling"])
+    terminal.sees("Half a thought")
+    terminal.press(CTRL_C)
+    terminal.ready("› Add a comment")
+    assert terminal.lines.count("Half a thought") == 1
+
+
+def test_ctrl_c_stops_a_flood_of_output(talk):
+    terminal = talk(bash("yes flood"), flags=["go", "-y"])
+    terminal.sees("│ flood")
+    terminal.press(CTRL_C)
+    terminal.ready("› Add a comment")
+    assert terminal.text.count("│ flood") <= 6
 
 
 def test_ctrl_c_stops_a_request_and_enter_goes_on(talk):
@@ -76,6 +105,13 @@ def test_at_a_limit_it_offers_to_go_on(talk, limit, offer):
     terminal.sees(f"limit to {offer}")
     terminal.enter("", "?")
     terminal.sees("All done.")
+
+
+def test_a_time_limit_can_be_raised(talk):
+    terminal = talk(Reply("Too late.", delay=200), flags=["go", "-c", "agent.wall_time_limit_seconds=0.5"])
+    terminal.sees("limit to 1 seconds")
+    terminal.enter("y", "?")
+    terminal.sees("limit to 2 seconds")
 
 
 def test_the_offer_can_be_declined(talk):

@@ -7,14 +7,11 @@ from contextlib import contextmanager
 from functools import cached_property, partial
 from hashlib import sha256
 from importlib import import_module
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 from prompt_toolkit import print_formatted_text
-from prompt_toolkit.formatted_text import FormattedText
 
-from treadle import __version__
 from treadle.agent.api import Agent
 from treadle.agent.result import Result
 from treadle.core import events as e
@@ -29,10 +26,9 @@ from treadle.frontends.terminal.keyboard import Keyboard
 from treadle.frontends.terminal.mentions import Completions, attach
 from treadle.frontends.terminal.model_choice import ModelChoices
 from treadle.frontends.terminal.screen import Screen
-from treadle.frontends.terminal.status import duration, fit, status_parts
+from treadle.frontends.terminal.status import banner, duration, fit, status_parts
 from treadle.frontends.unattended import on_signals
 from treadle.system import data_folder
-from treadle.tools.approval import Verdict
 
 if TYPE_CHECKING:
     from treadle.frontends.terminal.view import View
@@ -49,7 +45,7 @@ class Conversation:
         self.interrupted = False  # the next message is a comment on the turn that was stopped
         self._exit_code = 0
         self._submitted = self._warned = self._has_tried_a_turn = False
-        self._screen, self._keyboard, self._closing, self._models = Screen(), Keyboard(), Cancel(), ModelChoices()
+        self._screen, self.keyboard, self._closing, self._models = Screen(), Keyboard(), Cancel(), ModelChoices()
         self._loader = threading.Thread(target=import_module, args=[f"{__package__}.view"])
         owner = sha256(f"{launch.journal.path.name}/{launch.user}".encode()).hexdigest()[:16]
         history = PrivateHistory(data_folder() / "history" / owner, lambda text: self.agent.config.secrets.redact(text))
@@ -58,7 +54,7 @@ class Conversation:
             lambda: [info.name for info in launch.journal.sessions(launch.user, limit=200)],
             lambda: self.agent.session.folder,
         )
-        self.editor = Editor(self._screen, self._keyboard, history, completions, self._status, self._closing)
+        self.editor = Editor(self._screen, self.keyboard, history, completions, self._status, self._closing)
         self.agent = self._open(launch.session)
 
     @cached_property
@@ -78,7 +74,7 @@ class Conversation:
 
     def hold(self) -> int:
         """Until the user leaves. Returns the exit code."""
-        with on_signals(self._closing.cancel) as received, self._keyboard.input.raw_mode():
+        with on_signals(self._closing.cancel) as received, self.keyboard.input.raw_mode():
             try:
                 self._greet()
                 self._guarded(self._do_as_launched)
@@ -97,12 +93,12 @@ class Conversation:
             action()
         except TreadleError as error:
             self.view.complain(str(error))
-            self._keyboard.hold_back()
+            self.keyboard.hold_back()
             if self.launch.exit_immediately and self._has_tried_a_turn:
                 self._leave(error.exit_code)
         except Cancelled:
             self.view.say("Stopped.")
-        if self._closing.cancelled or self._keyboard.interrupts > 1:
+        if self._closing.cancelled or self.keyboard.interrupts > 1:
             self._leave(_INTERRUPTED)
 
     def _leave(self, exit_code: int) -> None:
@@ -110,12 +106,7 @@ class Conversation:
         raise EOFError
 
     def _greet(self) -> None:
-        session = self.agent.session
-        folder = (
-            f"~/{session.folder.relative_to(Path.home())}" if Path.home() in session.folder.parents else session.folder
-        )
-        words = [("bold", "treadle"), ("dim", visible(f" {__version__} · {folder} · session {session.name}"))]
-        print_formatted_text(FormattedText(words), output=self._screen.output, include_default_pygments_style=False)
+        print_formatted_text(banner(self.agent), output=self._screen.output, include_default_pygments_style=False)
         self.recap()
 
     def recap(self) -> None:
@@ -138,19 +129,19 @@ class Conversation:
         return fit([*status_parts(self.agent), duration(self.agent.state.turn.seconds)], self._screen.width - 2)
 
     def _next_input(self) -> str:
-        keyboard = self._keyboard
+        keyboard = self.keyboard
         while not keyboard.queued:
             text, keyboard.draft = keyboard.draft, ""
             mark = "$ " if self.agent.permissions.mode == "human" else "› "
             try:
-                return self._read(Request(mark, self._hint(), text=text))
+                return self.read(Request(mark, self._hint(), text=text))
             except Interrupt:
                 if self._warned or self.interrupted:
                     self._leave(_INTERRUPTED)
                 self._warned = True
         return keyboard.queued.pop(0)
 
-    def _read(self, request: Request) -> str:
+    def read(self, request: Request) -> str:
         multiline, self.multiline = self.multiline, False
         if multiline:
             request = replace(request, hint="Enter starts a new line · Alt-Enter sends", multiline=True)
@@ -198,7 +189,7 @@ class Conversation:
     @contextmanager
     def working(self, activity: str) -> Iterator[Cancel]:
         """Show the live rows and listen for Ctrl-C."""
-        cancel, view, keyboard = self._closing.within(), self.view, self._keyboard
+        cancel, view, keyboard = self._closing.within(), self.view, self.keyboard
         view.begin(activity, self.agent.state.turn.pending)
         try:
             with keyboard.watching(cancel, lambda: view.paint(keyboard.typed, cancel.cancelled)):
@@ -227,46 +218,16 @@ class Conversation:
         with self.working("Thinking") as cancel:
             result = take(cancel=cancel)
             if not result.ok and result.status != "Interrupted":
-                self._keyboard.hold_back()  # it was written for a turn that went well
+                self.keyboard.hold_back()  # it was written for a turn that went well
             self.view.ending(result, self.agent.changes())
         self.interrupted, self._submitted = result.status == "Interrupted", result.status == "Submitted"
         if self.launch.exit_immediately or (self._submitted and not self.agent.settings.agent.confirm_exit):
             self._leave(result.exit_code)
-        if result.status in ("LimitsExceeded", "TimeExceeded"):
-            with self._keyboard.lent():
-                goes_on = questions.raise_limits(self)
-            if goes_on:
-                self._resume("")
-
-    def question(self, request: Request) -> str | None:
-        """The answer, or None after a slash command. Ctrl-C raises `Cancelled`."""
-        try:
-            answer = self._read(replace(request, is_question=True)).strip()
-        except Interrupt:
-            self._keyboard.interrupts += 1
-            raise Cancelled from None
-        if answer.startswith("!"):
-            self.view.complain("A command of your own cannot run in the middle of a turn. Stop it with Ctrl-C first.")
-        elif commands.is_command(answer):
-            try:
-                commands.perform(self, answer, mid_turn=True)
-            except TreadleError as error:
-                self.view.complain(str(error))
-            self.view.refresh_status()
-        else:
-            return answer
-        return None
-
-    def _approve(self, call: e.ToolCall) -> Verdict:
-        try:
-            with self._keyboard.lent():
-                return questions.approve(self, call)
-        except EOFError:  # the turn must end in good order first
-            self._keyboard.interrupts = 2
-            raise Cancelled from None
+        if result.status in ("LimitsExceeded", "TimeExceeded") and questions.raise_limits(self):
+            self._resume("")
 
     def _open(self, name: str | None) -> Agent:
-        return self.launch.open(name, approve=self._approve, on_event=lambda item: self.view(item))
+        return self.launch.open(name, approve=partial(questions.approve, self), on_event=lambda item: self.view(item))
 
     def switch(self, name: str | None) -> None:
         """The mode goes along. If the other session cannot be opened, this one stays."""

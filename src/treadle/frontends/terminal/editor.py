@@ -32,7 +32,7 @@ _STYLE = {
     "completion-menu.meta.completion": "bg:default fg:default dim",
     "completion-menu.meta.completion.current": "bg:default fg:ansicyan nodim",
     "scrollbar.background": "bg:default",
-    "scrollbar.button": "bg:ansibrightblack",
+    "scrollbar.button": "bg:default",
 }
 _SHIFT_ENTER = "\x1b[27;2;13~"
 

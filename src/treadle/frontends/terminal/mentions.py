@@ -38,8 +38,8 @@ def attach(text: str, folder: Path) -> Message:
                 data = file.read(room + 1)
             if len(data) > room:
                 raise ValueError("it is too long")
-            content = data.decode("utf-8-sig", "replace")
-            if "\0" in content:
+            content = data.decode("utf-8-sig", "replace").replace("\r\n", "\n")
+            if "\0" in content or "\ufffd" in content:
                 raise ValueError("it is not UTF-8 text")
         except (OSError, ValueError) as error:
             message.notes.append(f"The model gets only the name of {name}: {getattr(error, 'strerror', error)}.")

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec.structs import replace
 
-from treadle.core.errors import Cancelled
+from treadle.core.errors import Cancelled, TreadleError
 from treadle.core.events import Json, ToolCall
 from treadle.core.text import one_line, visible
 from treadle.core.transcript import command_of
+from treadle.frontends.terminal import commands
 from treadle.frontends.terminal.editor import Interrupt, Request
 from treadle.tools.approval import Verdict, kinds_of
 
@@ -19,7 +20,36 @@ if TYPE_CHECKING:
 _YES, _NO = ("", "y", "yes"), ("n", "no")
 
 
+def _ask(talk: "Conversation", request: Request) -> str | None:
+    """The answer, or None after a slash command. Ctrl-C raises `Cancelled`."""
+    try:
+        answer = talk.read(replace(request, is_question=True)).strip()
+    except Interrupt:
+        talk.keyboard.interrupts += 1
+        raise Cancelled from None
+    if answer.startswith("!"):
+        talk.view.complain("A command of your own cannot run in the middle of a turn. Stop it with Ctrl-C first.")
+    elif commands.is_command(answer):
+        try:
+            commands.perform(talk, answer, mid_turn=True)
+        except TreadleError as error:
+            talk.view.complain(str(error))
+        talk.view.refresh_status()
+    else:
+        return answer
+    return None
+
+
 def approve(talk: "Conversation", call: ToolCall) -> Verdict:
+    try:
+        with talk.keyboard.lent():
+            return _verdict(talk, call)
+    except EOFError:  # the turn must end in good order first
+        talk.keyboard.interrupts = 2
+        raise Cancelled from None
+
+
+def _verdict(talk: "Conversation", call: ToolCall) -> Verdict:
     permissions, kinds = talk.agent.permissions, kinds_of(call)
     lines = (command_of(call) or "").count("\n") + 1
     covered = "this very command" if kinds == [command_of(call)] else visible(", ".join(kinds))
@@ -29,7 +59,7 @@ def approve(talk: "Conversation", call: ToolCall) -> Verdict:
     talk.view.call(call, whole=True)
     was_human = permissions.mode == "human"
     while True:
-        answer = talk.question(request)
+        answer = _ask(talk, request)
         if answer is None:  # it was a slash command
             if permissions.mode == "yolo":
                 return True
@@ -85,8 +115,9 @@ def raise_limits(talk: "Conversation") -> bool:
     offer = " and ".join(used[key][1].format(limit) for key, limit in raised.items())
     request = Request("? ", "", f"Raise this session's limit to {offer} and go on?", ("Enter yes", "n no"))
     answer = None
-    while answer is None or answer.lower() not in _YES + _NO:
-        answer = talk.question(request)
+    with talk.keyboard.lent():
+        while answer is None or answer.lower() not in _YES + _NO:
+            answer = _ask(talk, request)
     if answer.lower() in _YES:
         talk.agent.configure({"agent": raised})
     return answer.lower() in _YES

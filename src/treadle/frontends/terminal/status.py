@@ -1,10 +1,21 @@
-"""The status line: model, mode, context, cost and time."""
+"""The line that opens a conversation, and the status line: model, mode, context, cost and time."""
 
+from pathlib import Path
+
+from prompt_toolkit.formatted_text import FormattedText
 from prompt_toolkit.utils import get_cwidth
 
+from treadle import __version__
 from treadle.agent.api import Agent
 from treadle.core.state import Spending
 from treadle.core.text import visible
+
+
+def banner(agent: Agent) -> FormattedText:
+    folder, home = agent.session.folder, Path.home()
+    place = "~" / folder.relative_to(home) if folder.is_relative_to(home) else folder
+    details = visible(f" {__version__} · {place} · session {agent.session.name}")
+    return FormattedText([("bold", "treadle"), ("dim", details)])
 
 
 def status_parts(agent: Agent) -> list[str]:
