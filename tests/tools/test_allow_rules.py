@@ -65,6 +65,7 @@ def test_bash_runs_nothing_but_what_was_allowed(pieces, tmp_path_factory):
         ("git status -s | head", "git status; head -3 x", "git push"),
         ("pytest -q", "pytest tests/x.py", "pytest-watch"),
         ("python -c 'print(1)'", "python -c 'print(1)'", "python -c 'import os'"),
+        ("sed -n 1p x", "sed -n 1p x", "sed -n '1e id' x"),
         ("rm build/x", "rm build/x", "rm build/x -r ."),
     ],
 )

@@ -17,7 +17,10 @@ _LOOKING = r"ls|cat|head|tail|wc|grep|pwd|stat|echo|cd|find|git (?:status|log|di
 _WRITING_OPTION = re.compile(r"-(?:delete|exec|ok|fprint|fls|-out|-ext)")
 _SUBCOMMAND = re.compile(r"[a-z][\w:-]*")
 _HAS_SUBCOMMANDS = {"apt", "cargo", "docker", "gh", "git", "go", "kubectl", "make", "npm", "pip", "pnpm", "uv", "yarn"}
-_RUNS_ANYTHING = re.compile(r"(?:\S*/)?(?:\w*sh|python[\d.]*|node|perl|ruby|sudo|env|xargs|eval|exec|timeout|find|rm)")
+_TOO_POWERFUL = re.compile(  # allowed only with the very arguments that were approved
+    r"(?:\S*/)?(?:(?:ba|da|z|k|c|tc|fi|s)?sh|python[\d.]*|node|deno|bun|npx|uvx|perl|ruby|php|g?sed|[gm]?awk|busybox"
+    r"|sudo|su|env|xargs|eval|exec|command|builtin|source|\.|time|timeout|nice|nohup|setsid|watch|find|rm|dd|curl|wget)"
+)
 
 
 class Permissions:
@@ -62,7 +65,7 @@ def _kind(command: str) -> str:
     is_bare_name = re.fullmatch(r"[\w./+-]+", program)
     return (
         f"{program} …"
-        if is_bare_name and program not in _HAS_SUBCOMMANDS and not _RUNS_ANYTHING.fullmatch(program)
+        if is_bare_name and program not in _HAS_SUBCOMMANDS and not _TOO_POWERFUL.fullmatch(program)
         else command
     )
 
