@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 
-.PHONY: run test lint
+.PHONY: run test lint pins
 
 run: $(VENV)/.installed
 	@$(VENV)/bin/treadle $(ARGS)
@@ -25,3 +25,8 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(VENV)/bin/python
 $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(VENV)/bin/python
 	$(VENV)/bin/python -m pip install -q -c constraints.txt -e '.[dev]'
 	@touch $@ $(VENV)/.installed
+
+pins:
+	$(PYTHON) -m venv --clear .cache/pins
+	.cache/pins/bin/python -m pip install -q -e '.[dev,acp,mcp]'
+	.cache/pins/bin/python -m pip freeze --exclude-editable > constraints.txt

@@ -1,6 +1,6 @@
 """treadle: a coding agent and agent runtime. Each name below is loaded when it is first used."""
 
-__version__ = "0.1.0"
+__version__ = "1.0.0"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
