@@ -1,6 +1,7 @@
 """Changes one setting in the user's file. Only that setting's own lines are rewritten, so comments stay."""
 
 import math
+import re
 import tempfile
 import textwrap
 from collections.abc import Iterator, Mapping
@@ -110,7 +111,11 @@ def _with(text: str, path: list[str], value: Any) -> str:
     text = text.replace("\r\n", "\n")
     text += "\n" if text and not text.endswith("\n") else ""
     wanted, root = _changed(_load(text), path, value), yaml.compose(text, yaml.SafeLoader)
-    text = _spliced(text, root, path, wanted) if _is_block(root) else text.replace("{}\n", "", 1) + _dump(wanted)
+    if _is_block(root):
+        text = _spliced(text, root, path, wanted)
+    else:  # nothing but comments, or JSON
+        start, end = (root.start_mark.index, root.end_mark.index) if root else (len(text), len(text))
+        text = text[:start] + _dump(wanted) + text[end:]
     try:
         if _meaning(yaml.safe_load(text) or {}) == _meaning(wanted):
             return text.replace("\n", line_end)
@@ -158,4 +163,5 @@ def _end(text: str, node: yaml.Node) -> int:
 
 
 def _dump(values: Json) -> str:
-    return str(yaml.safe_dump(values, sort_keys=False, allow_unicode=True, width=math.inf))
+    is_plain = not re.search(r"\\(x85|u202[89])", repr(values))  # YAML's other line ends last only if escaped
+    return str(yaml.safe_dump(values, sort_keys=False, allow_unicode=is_plain, width=math.inf))

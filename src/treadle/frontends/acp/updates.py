@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-import acp
 from acp import schema
 
 from treadle.core import events as e
@@ -30,20 +29,19 @@ class Updates:
         match item:
             case e.TextDelta() | e.ReasoningDelta():
                 self._streamed.add(type(item))
-                is_text = isinstance(item, e.TextDelta)
-                yield (acp.update_agent_message_text if is_text else acp.update_agent_thought_text)(item.text)
+                yield _said(item.text) if isinstance(item, e.TextDelta) else _thought(item.text)
             case e.ModelReply():
                 yield from self._reply(item)
             case e.ToolStarted():
                 self._running, self._output = item.call.id, ""
-                yield acp.update_tool_call(item.call.id, status="in_progress")
+                yield schema.ToolCallProgress(tool_call_id=item.call.id, status="in_progress")
             case e.OutputDelta():
                 self._output = (self._output + item.text)[-_LIVE_TAIL:]
-                yield acp.update_tool_call(self._running, content=[_fenced(self._output)])
+                yield schema.ToolCallProgress(tool_call_id=self._running, content=[_fenced(self._output)])
             case e.ToolFinished() if item.call_id in self._open:
                 self._open.remove(item.call_id)
                 status: schema.ToolCallStatus = "completed" if item.outcome == "ok" else "failed"
-                yield acp.update_tool_call(item.call_id, status=status, content=[_fenced(item.text)])
+                yield schema.ToolCallProgress(tool_call_id=item.call_id, status=status, content=[_fenced(item.text)])
             case e.Retrying():
                 if e.TextDelta in self._streamed:  # the protocol cannot take text back
                     yield _remark("(That reply broke off, and is asked for again.)")
@@ -56,17 +54,19 @@ class Updates:
 
     def _reply(self, reply: e.ModelReply) -> Iterator[Any]:
         if reply.reasoning and e.ReasoningDelta not in self._streamed:
-            yield acp.update_agent_thought_text(reply.reasoning)
+            yield _thought(reply.reasoning)
         if reply.text and e.TextDelta not in self._streamed:
-            yield acp.update_agent_message_text(reply.text)
+            yield _said(reply.text)
         self._streamed.clear()
         for call in reply.calls:
             self._open.append(call.id)
             kind = _KINDS.get(call.name, "other")
-            yield acp.start_tool_call(call.id, _title(call), kind=kind, status="pending", raw_input=call.arguments)
+            yield schema.ToolCallStart(
+                tool_call_id=call.id, title=_title(call), kind=kind, status="pending", raw_input=call.arguments
+            )
 
     def _end(self, ended: e.TurnEnded) -> Iterator[Any]:
-        yield from (acp.update_tool_call(call_id, status="failed") for call_id in self._open)
+        yield from (schema.ToolCallProgress(tool_call_id=call_id, status="failed") for call_id in self._open)
         self._open.clear()
         self._streamed.clear()
         if ended.status == "Submitted" and ended.text.strip():
@@ -79,14 +79,14 @@ def said_by_user(event: e.Event) -> Iterator[Any]:
     """Only for a replay: the editor shows a live prompt itself."""
     match event:
         case e.TurnStarted():
-            yield acp.update_user_message_text(event.task)
+            yield schema.UserMessageChunk(content=schema.TextContentBlock(text=event.task))
             for image in event.images:
                 if found := re.fullmatch(r"data:(.+?);base64,(.*)", image.url):
-                    yield acp.update_user_message(acp.image_block(found[2], found[1]))
+                    yield schema.UserMessageChunk(content=schema.ImageContentBlock(mime_type=found[1], data=found[2]))
         case e.TurnResumed() if event.comment:
-            yield acp.update_user_message_text(event.comment)
+            yield schema.UserMessageChunk(content=schema.TextContentBlock(text=event.comment))
         case e.UserRan():
-            yield acp.update_user_message_text(_fence(event.text))
+            yield schema.UserMessageChunk(content=schema.TextContentBlock(text=_fence(event.text)))
 
 
 def for_approval(call: e.ToolCall) -> schema.ToolCallUpdate:
@@ -99,16 +99,24 @@ def _title(call: e.ToolCall) -> str:
     return visible(one_line(command_of(call) or call_text(call), 200))
 
 
-def _remark(text: str) -> Any:
-    return acp.update_agent_message_text(f"\n\n{text}\n\n")
+def _said(text: str) -> schema.AgentMessageChunk:
+    return schema.AgentMessageChunk(content=schema.TextContentBlock(text=text))
 
 
-def _aside(text: str) -> Any:
-    return acp.update_agent_thought_text(f"\n\n{text}\n\n")
+def _thought(text: str) -> schema.AgentThoughtChunk:
+    return schema.AgentThoughtChunk(content=schema.TextContentBlock(text=text))
 
 
-def _fenced(text: str) -> Any:
-    return acp.tool_content(acp.text_block(_fence(text)))
+def _remark(text: str) -> schema.AgentMessageChunk:
+    return _said(f"\n\n{text}\n\n")
+
+
+def _aside(text: str) -> schema.AgentThoughtChunk:
+    return _thought(f"\n\n{text}\n\n")
+
+
+def _fenced(text: str) -> schema.ContentToolCallContent:
+    return schema.ContentToolCallContent(content=schema.TextContentBlock(text=_fence(text)))
 
 
 def _fence(text: str) -> str:

@@ -146,7 +146,7 @@ def show(start: str, specs: list[Spec], session: str | None, user: str, as_json:
     if not rows:
         raise ConfigError(f"Nothing is set under {start!r}. {suggest(start, [*all_keys(), *saved_variables()])}")
     width = max(len(key) for key, _, _ in rows)
-    for key, value, source in rows:
+    for key, value, source in sorted(rows, key=lambda row: row[2] != "default"):  # the user's own stay in view
         value = _hidden(key, value, config.secrets)
         if as_json:
             click.echo(msgspec.json.encode({"key": key, "value": value, "source": source}))

@@ -12,9 +12,10 @@ from contextlib import closing
 from functools import partial
 from importlib import metadata
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from treadle import __version__
 from treadle.config.editing import holds_a_key
@@ -123,8 +124,13 @@ def _model(config: Config) -> str:
 
 
 def _runs_a_command(settings: EnvironmentSettings, variables: dict[str, str]) -> str:
+    """In a scratch folder, so that it does not matter where the user stands."""
+    settings = structs.replace(settings, cwd="")
     output, cancel, hidden = bytearray(), Cancel(_SECONDS), [config_folder(), data_folder()]
-    with closing(make_environment(settings, folder=Path.cwd(), variables=variables, hidden=hidden)) as environment:
+    with (
+        TemporaryDirectory() as folder,
+        closing(make_environment(settings, folder=Path(folder), variables=variables, hidden=hidden)) as environment,
+    ):
         try:
             environment.start(None, cancel, lambda _: None)
             code = environment.run("echo $((6 * 7))", output.extend, cancel)
@@ -133,7 +139,7 @@ def _runs_a_command(settings: EnvironmentSettings, variables: dict[str, str]) ->
         if code or b"42" not in output:
             said = one_line(output.decode(errors="replace"), 200)
             raise ConfigError(f"A plain echo failed: {said}. Check environment.interpreter, and the file in BASH_ENV.")
-        return environment.description
+        return f"{settings.environment_class} runs commands"
 
 
 def _program(program: str, arguments: Sequence[str], cure: str) -> str:
