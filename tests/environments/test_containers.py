@@ -53,6 +53,15 @@ def test_a_container_ends_with_its_lifetime_and_a_new_turn_gets_another(make, en
     assert start(environment) != first
 
 
+def test_a_deleted_working_folder_ends_the_turn_and_the_next_one_makes_it_again(make, engine):
+    environment = make(engine.name)
+    output_of(environment, "rmdir /work")
+    with pytest.raises(EnvironmentLost, match="/work"):
+        run(environment, "true")
+    start(environment)
+    assert output_of(environment, "pwd") == "/work\n"
+
+
 def test_a_login_shell_keeps_the_images_path_and_its_own_additions(make, engine):
     files = {
         "/etc/profile": "echo noise; PATH=/usr/bin:/bin",

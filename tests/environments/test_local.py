@@ -9,12 +9,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.commands import Sleeper, output_of, run, start
-from support.runner import alive, family, wait_for
+from support.endpoint import Endpoint, bash, in_order
+from support.runner import MARKER, alive, family, wait_for
 
 from treadle import LocalEnvironment
 from treadle.core.cancel import Cancel
 from treadle.core.errors import Cancelled, ConfigError, EnvironmentLost
 from treadle.environments.frames import Frames
+from treadle.models.providers import KEY_VARIABLES
 
 
 def test_starting_makes_no_process(work):
@@ -36,6 +38,12 @@ def test_model_keys_are_withheld_and_the_users_own_tokens_are_not(make, monkeypa
         monkeypatch.setenv(name, name.lower())
     environment = make("local", forward_env=["GROQ_API_KEY"])
     assert output_of(environment, f"echo ${' $'.join(names)}") == "groq_api_key github_token stripe_api_key\n"
+
+
+def test_the_key_of_every_provider_is_withheld(make, monkeypatch):
+    for name in KEY_VARIABLES:
+        monkeypatch.setenv(name, "model-key")
+    assert "model-key" not in output_of(make("local"), "env")
 
 
 def test_a_folder_that_is_replaced_is_followed_and_one_that_is_gone_is_lost(make, work):
@@ -79,6 +87,12 @@ def test_a_command_runs_once_even_if_the_shell_that_waited_for_it_was_killed(mak
 
 def _is_waiting(pid):
     return "pipe" in os.path.realpath(f"/proc/{pid}/fd/0")
+
+
+def test_a_background_job_adds_nothing_to_a_submission(cli):
+    with Endpoint(in_order(bash(f"sleep 20 & echo {MARKER}; echo the patch"))) as endpoint:
+        cli.run(endpoint, cli.task_args())
+    assert cli.trajectory["info"]["submission"] == "the patch\n"
 
 
 def test_a_start_up_file_is_read_anew_for_each_command(make, work):

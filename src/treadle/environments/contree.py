@@ -5,11 +5,11 @@ from collections.abc import Coroutine
 from shlex import quote
 from typing import Any, TypeVar
 
+from treadle.bridge import run_coroutine
 from treadle.core.cancel import Cancel
 from treadle.core.errors import Cancelled, ConfigError, EnvironmentLost
 from treadle.core.events import Json, Progress, Show
 from treadle.environments.base import Sink
-from treadle.environments.bridge import wait_for
 from treadle.environments.builtin import BuiltinEnvironment
 from treadle.environments.interpreter import shell_functions
 from treadle.environments.leftovers import Claim, Resource
@@ -94,7 +94,7 @@ class ContreeEnvironment(BuiltinEnvironment):
 
 def _call(work: Coroutine[Any, Any, T], cancel: Cancel) -> T:
     try:
-        return wait_for(work, cancel)
+        return run_coroutine(work, cancel)
     except (ContreeError, ValueError) as error:
         raise EnvironmentLost(f"ConTree failed: {type(error).__name__}: {error}") from error
 

@@ -44,6 +44,9 @@ class SupervisedEnvironment(BuiltinEnvironment):
             return supervisor.run(command, sink, cancel)
         except Disconnected:
             supervisor.close()
+        except EnvironmentLost:
+            self._disconnect()  # the next turn then enters the working folder anew
+            raise
         self._connected(Cancel())  # raises if more than the supervisor is gone
         sink(b"\n[The shell that started this command was killed.]\n")
         return KILLED

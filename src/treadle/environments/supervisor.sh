@@ -55,7 +55,7 @@ relay() {
 
 # release [PIPE]: from now on, what background jobs write to the command's pipe is read and dropped.
 release() {
-    if kill -0 "-$_job" || [ -n "$(holding "$_tag=$_number." /proc/[0-9]*/environ)" ]; then say released held; else say released; fi
+    if kill -0 "-$_job" || holding -q "$_tag=$_number." /proc/[0-9]*/environ; then say released held; else say released; fi
     if [ -n "$1" ]; then
         { cat <&4 >/dev/null 3>&- & } 4<"$1"
         say end
@@ -86,7 +86,8 @@ finish() {
     [ -n "$_was_busy$_groups" ] || has_strays || return 0
     _signalled=
     for _group in $_groups $_running; do _signalled="$_signalled -$_group"; done
-    end_all "$_tag=" "$_signalled" $(children $$)
+    list_children $$
+    end_all "$_tag=" "$_signalled" $_children
 }
 
 # end_all TAG GROUPS PID...: ends the groups, the processes, those that carry the tag, and their descendants.
@@ -113,7 +114,7 @@ tagged() {
     done
 }
 
-# holding TEXT FILE...: some builds of busybox need -z to read past a NUL, and the others refuse it.
+# holding [-q] TEXT FILE...: some builds of busybox need -z to read past a NUL, and the others refuse it.
 holding() {
     grep -z . /dev/null
     if [ $? = 1 ]; then grep -zlsF "$@" /dev/null; else grep -lsF "$@" /dev/null; fi
@@ -122,15 +123,17 @@ holding() {
 family() {
     for _pid; do
         echo "$_pid"
-        family $(children "$_pid")
+        list_children "$_pid"
+        family $_children
     done
 }
 
-children() {
+list_children() {
+    _children=
     for _list in /proc/"$1"/task/*/children; do
         _line=
         read -r _line <"$_list"
-        echo $_line
+        _children="$_children $_line"
     done
 }
 
@@ -143,7 +146,8 @@ has_strays() {
         _at=$2
         [ -r "/proc/$_at/task/$_at/children" ] || return 0
         [ "$_at" = "$PPID" ] && [ "$_at" != 1 ] && continue
-        for _pid in $(children "$_at"); do _files="$_files /proc/$_pid/environ"; done
+        list_children "$_at"
+        for _pid in $_children; do _files="$_files /proc/$_pid/environ"; done
     done
-    [ -n "$(holding "$_tag=" $_files)" ]
+    holding -q "$_tag=" $_files
 }

@@ -2,16 +2,18 @@
 
 import asyncio
 import os
+import threading
 from abc import abstractmethod
+from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, ClassVar
 
 from msgspec.structs import replace
 
+from treadle.bridge import run_coroutine
 from treadle.core.cancel import Cancel
 from treadle.core.errors import Cancelled, ConfigError, EnvironmentLost, TreadleError
 from treadle.core.events import Json, Progress, Show
-from treadle.environments.bridge import in_thread
 from treadle.environments.docker import LABEL, container, lifetime_seconds
 from treadle.environments.leftovers import Claim, Resource
 from treadle.environments.link import Link
@@ -70,7 +72,7 @@ class _Deployed(_OnServer):
             show(Progress(f"Starting {self.settings.image}"))
             claim = Claim.new()
             try:
-                in_thread(lambda: self._deploy(claim), cancel.within(self.settings.pull_timeout), claim.remove)
+                run_coroutine(self._deploy_aside(claim), cancel.within(self.settings.pull_timeout))
             except Cancelled:
                 cancel.check()
                 raise EnvironmentLost(f"{self.settings.image} did not start within environment.pull_timeout.") from None
@@ -81,6 +83,25 @@ class _Deployed(_OnServer):
             self._claim = claim
         self._connect(self._claim.resource.server, cancel)
         return self._claim.identity
+
+    async def _deploy_aside(self, claim: Claim) -> None:
+        """SWE-ReX blocks while it pulls and starts. That gets a thread, which the process need not wait for."""
+        outcome: Future[None] = Future()
+        outcome.set_running_or_notify_cancel()
+
+        def deploy() -> None:
+            try:
+                self._deploy(claim)
+                outcome.set_result(None)
+            except Exception as error:
+                outcome.set_exception(error)
+
+        threading.Thread(target=deploy, daemon=True).start()
+        try:
+            await asyncio.wrap_future(outcome)
+        except BaseException:
+            outcome.add_done_callback(lambda _: claim.remove())
+            raise
 
     @abstractmethod
     def _deploy(self, claim: Claim) -> None:

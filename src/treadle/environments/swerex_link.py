@@ -11,10 +11,10 @@ import os
 from contextlib import suppress
 from shlex import quote
 
+from treadle.bridge import background_loop, run_coroutine
 from treadle.core.cancel import Cancel
 from treadle.core.errors import Cancelled, EnvironmentLost
 from treadle.core.events import Json
-from treadle.environments.bridge import submit, wait_for
 from treadle.environments.link import BASH_ARGUMENTS, Link
 from treadle.plugins import needs_extra
 
@@ -55,7 +55,7 @@ class Server:
 
     def ask(self, script: str, cancel: Cancel, variables: dict[str, str] | None = None) -> str:
         """The output of a short script. Raises `EnvironmentLost` if it fails, or the server does."""
-        return wait_for(self.execute(script, variables), cancel)
+        return run_coroutine(self.execute(script, variables), cancel)
 
     async def execute(self, script: str, variables: dict[str, str] | None = None) -> str:
         command = Command(command=["bash", "--norc", "-p", "-c", script], env=variables, timeout=30)
@@ -76,7 +76,7 @@ class SwerexLink(Link):
         self._ended = False
         arguments = " ".join(BASH_ARGUMENTS)
         server.ask(_START.format(cwd=quote(cwd), folder=self._folder, lease=LEASE_SECONDS, arguments=arguments), cancel)
-        self._heartbeat = submit(_renew(server, self._folder))
+        self._heartbeat = asyncio.run_coroutine_threadsafe(_renew(server, self._folder), background_loop())
 
     def alive(self) -> bool:
         try:
