@@ -1,7 +1,7 @@
 """Every setting. Each section is defined beside the code that obeys it."""
 
 from collections.abc import Iterator, Mapping
-from functools import cache
+from functools import cache, reduce
 from typing import Any, Literal, get_args, get_origin
 
 import msgspec
@@ -50,6 +50,10 @@ def _fields(kind: Any) -> dict[str, Any]:
 
 def _child(kind: Any, key: str) -> Any:
     return get_args(kind)[1] if get_origin(kind) is dict else _fields(kind).get(key, Any)
+
+
+def takes_text(dotted: str) -> bool:
+    return reduce(_child, dotted.split("."), Settings) in (str, str | None)
 
 
 def all_keys(kind: Any = Settings, prefix: str = "") -> Iterator[str]:

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from treadle.config.schema import check_keys
+from treadle.config.schema import check_keys, takes_text
 from treadle.core.errors import ConfigError
 from treadle.core.events import Json
 from treadle.core.merging import merge
@@ -45,12 +45,13 @@ def nested(dotted: str, value: Any) -> Json:
     return {first: nested(rest, value) if rest else value}
 
 
-def parse_value(text: str) -> Any:
-    """JSON if it parses, and text if not."""
+def parse_value(key: str, text: str) -> Any:
+    """JSON if it parses, and text if not. Where only text will do, `true` and `7` are text."""
     try:
-        return msgspec.json.decode(text)
+        value = msgspec.json.decode(text)
     except (msgspec.DecodeError, UnicodeError):
         return text
+    return text if isinstance(value, int | float) and takes_text(key) else value
 
 
 def environment_layer(variables: Mapping[str, str]) -> Layer:
@@ -69,7 +70,7 @@ def read_spec(spec: Spec) -> Layer:
             values = merge(values, nested(key, value))
         return _layer("flags", values)
     if isinstance(spec, str) and (assignment := _ASSIGNMENT.fullmatch(spec)):
-        return _layer(f"-c {assignment[1]}", nested(assignment[1], parse_value(assignment[2])))
+        return _layer(f"-c {assignment[1]}", nested(assignment[1], parse_value(*assignment.groups())))
     path = Path(spec).expanduser()
     is_bare = spec == path.name
     return read_file(_profile(path.name) if is_bare and not (path.suffix and path.exists()) else path)

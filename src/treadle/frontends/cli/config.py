@@ -72,7 +72,7 @@ def set_command(name: str, value: str | None) -> None:
         read_spec({name: None})
     value = _ask(name) if value is None else value
     if not is_variable:
-        editing.set_setting(name, parse_value(value))
+        editing.set_setting(name, parse_value(name, value))
         click.echo(visible(f"Saved {name} in {user_file()}."))
     elif not value.strip():
         raise ConfigError(f"There is no value for {name}, so nothing was saved. To remove it, use `config unset`.")
