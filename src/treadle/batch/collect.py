@@ -45,6 +45,8 @@ def vet_prediction(repository: Repository, start: str, diff: str, outcome: Outco
     outcome.prediction = patch = patches.repaired(given.encode(), diff.encode()).decode()
     if patch != given:
         outcome.flags.append("files that are not UTF-8 were taken from the diff")
+    if "\ufffd" in patch and "\ufffd" not in diff:
+        outcome.flags.append("the patch has lost bytes that are not UTF-8; the diff has them")
     objection = "it holds a NUL" if "\0" in patch else repository.objection(start, patch, cancel)
     outcome.applies = not objection
     if objection:

@@ -5,6 +5,7 @@ import zlib
 from base64 import b85decode
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import groupby
 
 from treadle.core.secrets import Secrets
 
@@ -15,7 +16,8 @@ _DAMAGED = re.compile("\ufffd|\0|^Binary files .* differ$".encode(), re.MULTILIN
 
 def sections(patch: bytes) -> list[bytes]:
     """One for each file, after any text that comes first. Joined, they are the patch."""
-    return [section for section in _HEADER.split(patch) if section]
+    parts = filter(None, _HEADER.split(patch))
+    return [b"".join(same) for _, same in groupby(parts, _heading)]  # a file that became a link has two
 
 
 def _heading(section: bytes) -> bytes:

@@ -22,6 +22,14 @@ fi
 git() { command git -c core.splitIndex=false -c core.safecrlf=false -c core.quotePath=true "$@"; }
 """
 
+# Only a repository's own info/attributes outranks .gitattributes, so the objects are lent to one of ours.
+_ALL_BINARY = """\
+top=$(cd "./$(git rev-parse --show-cdup)" && pwd) && mkdir -p "$scratch/git/info" || exit
+GIT_DEFAULT_HASH=$(git config extensions.objectFormat || echo sha1) command git init -q --bare "$scratch/git" || exit
+echo '* -diff' > "$scratch/git/info/attributes"
+export GIT_DIR="$scratch/git" GIT_WORK_TREE="$top" GIT_OBJECT_DIRECTORY="${GIT_OBJECT_DIRECTORY:-$objects}"
+"""
+
 # A repository that is mounted into the container is somebody's own, and is left alone.
 _HIDE_FUTURE = """\
 git rev-parse -q --verify HEAD >/dev/null && folder=$(git rev-parse --git-common-dir) || exit 0
@@ -68,20 +76,19 @@ class Repository:
     def diff(self, start: str, end: str, cancel: Cancel, *, binary: bool = False) -> bytes:
         """With `binary`, text files get binary hunks too."""
         paths = [*self._scope, *(f":(exclude,glob){pattern}" for pattern in self._exclude)]
-        options = ["-c", "core.bigFileThreshold=1"] if binary else []
-        return self._compare([*options, "diff-tree", "--patch", "--binary"], start, end, paths, cancel)
+        return self._compare(f"{_ALL_BINARY * binary}git diff-tree --patch --binary", start, end, paths, cancel)
 
     def excluded(self, start: str, end: str, cancel: Cancel) -> list[str]:
         """The changed files that `diff` leaves out."""
-        paths = [*self._scope[1:], *(f":(glob){pattern}" for pattern in self._exclude)]
-        names = self._compare(["diff-tree", "--name-only", "-z"], start, end, paths, cancel) if self._exclude else b""
+        paths = [f":(glob){pattern}" for pattern in self._exclude]
+        names = self._compare("git diff-tree --name-only -z", start, end, paths, cancel) if paths else b""
         return names.decode(errors="replace").split("\0")[:-1]
 
-    def _compare(self, command: list[str], start: str, end: str, paths: list[str], cancel: Cancel) -> bytes:
+    def _compare(self, command: str, start: str, end: str, paths: list[str], cancel: Cancel) -> bytes:
         if start == end:
             return b""
-        arguments = join([*command, "-r", "--ignore-submodules", start, end, "--", *paths])
-        return capture(self._environment, f"{_SCRATCH_INDEX}git {arguments}", cancel)
+        arguments = join(["-r", "--ignore-submodules", start, end, "--", *paths])
+        return capture(self._environment, f"{_SCRATCH_INDEX}{command} {arguments}", cancel)
 
     def objection(self, start: str, patch: str, cancel: Cancel) -> str:
         """What git says against applying the patch to that tree. Empty if it applies."""
