@@ -4,13 +4,14 @@ import asyncio
 import base64
 import functools
 import json
+import shutil
 import sys
 from contextlib import asynccontextmanager
 from pathlib import Path
 
 import pytest
 from support.endpoint import Endpoint, Reply, bash, error, in_order
-from support.needs import need_module
+from support.needs import need, need_module
 from support.runner import alive
 
 need_module("acp")
@@ -267,3 +268,21 @@ async def test_what_a_tool_prints_stays_out_of_the_protocol(cli):
 def test_without_an_editor_it_says_what_it_is_for(cli):
     run = cli.run(None, ["acp"])
     assert (run.code, run.stdout) == (2, "") and "editor" in run.stderr
+
+
+@pytest.mark.parametrize("flag", ["-y", "--sandbox"])
+@synchronous
+async def test_a_background_job_lasts_from_turn_to_turn(cli, flag):
+    need(flag == "-y" or shutil.which("bwrap"), "bubblewrap")
+    replies = bash("sleep 600 & echo $! > pid"), Reply("Started."), bash("kill -0 $(cat pid)"), Reply("Running.")
+    async with editing(cli, *replies, flags=[flag]) as editor:
+        await editor.say(session := await editor.new(), "Start it.")
+        await editor.say(session, "Is it running?")
+    assert editor.statuses().count("completed") == 2
+
+
+@synchronous
+async def test_text_that_broke_off_is_marked_as_void(cli):
+    async with editing(cli, Reply("A long answer, " * 20, cut=True), Reply("Whole.")) as editor:
+        await editor.say(await editor.new(), "Tell me.")
+    assert editor.text().startswith("A long") and editor.text().endswith("asked for again.)\n\nWhole.")

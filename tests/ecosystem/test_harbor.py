@@ -69,7 +69,7 @@ def test_a_task_is_solved_verified_and_accounted_for(job):
         SUBMIT,
     ]
     check = "[ $(wc -c < /work/cloth) = 200001 ] && ps | grep -q 'sleep 70[2]' && ! ps | grep -q 'sleep 70[01]'"
-    result = job.run(calls, check, "--ae", "SHADE=indigo", "--ak", "config=agent.system_template=You weave.")
+    result = job.run(calls, check, "--ae", "SHADE=indigo", "--ak", 'config=["agent.system_template=You weave."]')
     assert result["exception_info"] is None and result["verifier_result"]["rewards"] == {"reward": 1}
 
     failed, stopped, served, long, killed, _ = job.told["results"]

@@ -1,13 +1,17 @@
 """The settings files that mini-swe-agent ships, read from its installed package."""
 
-import os
+import ast
+import json
+import re
 import subprocess
 from pathlib import Path
 
 import pytest
 from support.endpoint import Endpoint, Reply, bash, in_order
-from support.needs import need
+from support.oracles import oracle
 from support.runner import KEY, MARKER
+
+from treadle.config.schema import all_keys
 
 FORMS = {
     "calls": bash,
@@ -28,7 +32,7 @@ FILES = {
 
 @pytest.fixture(scope="module")
 def shipped():
-    need(python := os.environ.get("TEST_MINI_PYTHON"), "mini-swe-agent")
+    python = oracle("TEST_MINI_PYTHON")
     find = "from importlib.util import find_spec; print(find_spec('minisweagent').origin)"  # without running it
     return Path(subprocess.check_output([python, "-c", find], text=True).strip()).with_name("config")
 
@@ -69,3 +73,30 @@ def test_a_shipped_file_runs_unchanged_to_a_submission(cli, shipped, name):
     assert "output_tail" in long and "100000" in long and len(long) < 16_000
     lines = {line.strip() for line in "".join((shipped / file).read_text() for file in files).splitlines()}
     assert lines & set(filter(None, talked.splitlines())) and talked != cut
+
+
+def test_a_batch_takes_the_shipped_file(cli, shipped):
+    specs = str(shipped / "benchmarks/swebench_backticks.yaml"), f"environment.cwd={cli.work}"
+    with Endpoint(in_order(FORMS["backticks"](f"echo {MARKER} && echo mended"))) as endpoint:
+        run = cli.run(endpoint, cli.batch_args([{"instance_id": "loom-1", "problem_statement": "Mend it."}], *specs))
+    assert run.code == 0, run.stderr
+    assert json.loads((cli.root / "batch/preds.json").read_text())["loom-1"]["model_patch"] == "mended\n"
+
+
+@pytest.mark.parametrize("section", ["agent", "model", "environment"])
+def test_every_key_of_its_classes_is_a_setting(shipped, section):
+    nodes = (
+        node for path in shipped.with_name(f"{section}s").rglob("*.py") for node in ast.parse(path.read_text()).body
+    )
+    classes = [node for node in nodes if isinstance(node, ast.ClassDef) and node.name.endswith("Config")]
+    keys = {
+        f"{section}.{field.target.id}" for node in classes for field in node.body if isinstance(field, ast.AnnAssign)
+    }
+    assert len(keys) > 5 and keys <= set(all_keys())
+
+
+def test_every_variable_that_it_reads_is_on_our_page(shipped):
+    source = "".join(path.read_text() for path in shipped.parent.rglob("*.py"))
+    names = set(re.findall(r"""getenv\(\s*["'](MSWEA_\w+)""", source))
+    page = (Path(__file__).parents[2] / "docs/mini-swe-agent.md").read_text()
+    assert len(names) > 5 and {name for name in names if f"`{name}`" not in page} == set()

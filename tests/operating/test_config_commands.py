@@ -127,3 +127,11 @@ def test_edit_checks_what_the_editor_saved_and_keeps_it(cli, home):
     assert "cost_limt" in (home / "config.yaml").read_text()
     assert config(cli, "unset", "agent.cost_limt").code == 0
     assert shown(cli)["agent.step_limit"][0] == 9
+
+
+@pytest.mark.parametrize("words", [["set", "agent.step_limit", "3"], ["set", "OPENAI_API_KEY", SECRET], ["edit"]])
+def test_a_home_that_cannot_be_written_is_named(cli, words):
+    (cli.home / "treadle").write_text("a file")
+    cli.extra_env["EDITOR"] = "true"
+    run = config(cli, *words)
+    assert run.code == 2 and "TREADLE_HOME" in run.stderr

@@ -5,6 +5,7 @@ import re
 import tempfile
 import textwrap
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeGuard
 
@@ -47,6 +48,15 @@ def unset_setting(key: str) -> bool:
     return True
 
 
+@contextmanager
+def saving() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cure = "Make it a writable folder, or set TREADLE_HOME to one."
+        raise ConfigError(f"Cannot write in {user_file().parent}: {error.strerror}. {cure}") from None
+
+
 def check_file(path: Path) -> None:
     to_settings(read_file(path).values)
 
@@ -70,10 +80,8 @@ def _read() -> str:
 
 
 def _write(text: str) -> None:
-    try:
+    with saving():
         write_atomically(user_file(), text.encode())
-    except OSError as error:
-        raise ConfigError(f"Cannot write {user_file()}: {error.strerror}. Make its folder writable.") from None
 
 
 def _check(text: str) -> None:
@@ -107,8 +115,8 @@ def _load(text: str) -> Json:
 
 def _with(text: str, path: list[str], value: Any) -> str:
     """The text with the change made, which is refused if it would change anything else, as through an alias."""
-    line_end = "\r\n" if "\r\n" in text else "\n"
-    text = text.replace("\r\n", "\n")
+    line_end = next((end for end in ("\r\n", "\r") if end in text), "\n")
+    text = text.replace(line_end, "\n")
     text += "\n" if text and not text.endswith("\n") else ""
     wanted, root = _changed(_load(text), path, value), yaml.compose(text, yaml.SafeLoader)
     if _is_block(root):

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 
 import click
 
-from treadle.config.editing import set_setting
+from treadle.config.editing import saving, set_setting
 from treadle.config.keys import load_variables, save_variable
+from treadle.config.layers import Config
 from treadle.config.sources import user_file
 from treadle.core.errors import ConfigError
 from treadle.core.text import suggest
@@ -92,10 +93,14 @@ def _save(model: str, variables: Mapping[str, str]) -> None:
         keep_variable(name, value)
     set_setting("model.model_name", model)
     click.echo(f"Saved {model} as your model in {user_file()}. To change it: treadle config setup\n")
-    if load_variables().get("TREADLE_MODEL", model) != model:
+    in_force = Config().settings.model
+    if in_force.model_name != model:
         click.echo("TREADLE_MODEL is set too, and wins. Unset it.")
+    if in_force.base_url or in_force.api_key:
+        click.echo("An address or a key from before still applies to it. To see which: treadle config show model")
 
 
+@saving()
 def keep_variable(name: str, value: str) -> None:
     click.echo(f"Saved {name} in {save_variable(name, value)}.")
     if os.environ.get(name) not in (None, "", value):

@@ -105,6 +105,7 @@ def _ask(name: str) -> str:
 
 @command.command()
 @click.argument("name")
+@editing.saving()
 def unset(name: str) -> None:
     """Remove a setting, a whole section or a VARIABLE."""
     forgotten = bool(_VARIABLE.fullmatch(_variable_for(name))) and forget_variable(_variable_for(name))
@@ -115,6 +116,7 @@ def unset(name: str) -> None:
 
 
 @command.command()
+@editing.saving()
 def edit() -> None:
     """Open config.yaml in $VISUAL or $EDITOR, and check it afterwards."""
     if not (_at_terminal() or os.environ.get("VISUAL") or os.environ.get("EDITOR")):
