@@ -12,7 +12,8 @@ from support.runner import KEY
 
 plan, *harbor = sys.argv[1:]
 replies = [
-    Reply(calls=[("bash", call)]) if call else error(401, "Wrong key.") for call in json.loads(Path(plan).read_text())
+    Reply(calls=[("bash", call)]) if call else error(401, f"Wrong key. It was {KEY}")
+    for call in json.loads(Path(plan).read_text())
 ]
 with Endpoint(in_order(*replies)) as endpoint:
     model = ["-m", "openai/gpt-4o", "--ae", f"OPENAI_API_KEY={KEY}", "--ae", f"OPENAI_BASE_URL={endpoint.url}/v1"]

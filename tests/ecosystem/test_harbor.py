@@ -99,3 +99,4 @@ def test_a_model_that_cannot_be_reached_is_reported_as_an_error(job):
     result = job.run([None], "true")
     assert "Wrong key." in result["exception_info"]["exception_message"]
     assert result["agent_result"]["metadata"]["exit_status"] == "ModelError"
+    assert job.cli.files_holding(KEY) == []

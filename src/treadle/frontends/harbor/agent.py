@@ -17,11 +17,13 @@ from treadle import __version__
 from treadle.agent.api import open_agent
 from treadle.agent.result import Result
 from treadle.bridge import run_blocking
+from treadle.config.keys import secret_values
 from treadle.config.layers import Config
 from treadle.config.sources import Layer, Spec, environment_layer
 from treadle.core import events as e
 from treadle.core.cancel import Cancel
 from treadle.core.errors import TreadleError
+from treadle.core.secrets import Secrets
 from treadle.core.state import replay
 from treadle.formats.atif import to_atif
 from treadle.formats.files import indented
@@ -65,6 +67,7 @@ class TreadleAgent(BaseAgent):
         def work() -> Result:
             model = make_model(config.settings.model, config.variables | self.extra_env)
             with closing(open_agent(model=model, environment=shell, config=specs, user=USER, mode="yolo")) as agent:
+                agent.config.secrets = Secrets([*config.secrets.values, *secret_values({}, self.extra_env)])
                 try:
                     return agent.run(instruction, cancel=cancel)
                 finally:
