@@ -18,7 +18,7 @@ from treadle.tools.mcp_settings import McpServer
 
 class RunSettings(Struct, frozen=True, forbid_unknown_fields=True):
     task: str | None = None
-    # The rest are for batches: docs/batches.md describes them.
+    # The rest are for batches.
     env_startup_command: str | None = None
     check_command: str | None = None
     timeout: Seconds = 1800
