@@ -230,9 +230,7 @@ class Agent:
 
     def _take_turn(self, opening: e.TurnStarted | e.TurnResumed, cancel: Cancel) -> Result:
         session, environment = self.session, self.environment
-        recorder = Recorder(
-            session, environment.folder if environment and self.settings.agent.checkpoints else None
-        )
+        recorder = Recorder(session, environment.folder if environment and self.settings.agent.checkpoints else None)
         parts = self._parts(cancel, recorder)
         self._save_trajectory()  # a path that cannot be written is refused before anything is spent
         try:

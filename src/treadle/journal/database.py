@@ -1,4 +1,4 @@
-"""One SQLite file: opening it, migrating it, and putting its faults into words. docs/formats.md has the schema."""
+"""One SQLite file: opening it, migrating it, and putting its faults into words. docs/journal.md has the schema."""
 
 import os
 import sqlite3
