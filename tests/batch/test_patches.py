@@ -156,7 +156,7 @@ def test_a_key_reaches_no_file(cli, batch, tmp_path, prediction):
 @pytest.mark.parametrize(
     ("profile", "form"),
     [
-        ("swebench_backticks", "```bash\n{}\n```"),
+        ("swebench_backticks", "```bash_action\n{}\n```"),
         ("swebench_xml.yaml", "<mswea_bash_command>{}</mswea_bash_command>"),
     ],
 )

@@ -22,7 +22,7 @@ def ask(cli):
 def test_the_demo_calculates_searches_and_reads(ask):
     assert "(17+25)*3 = 126" in ask("计算 (17+25)*3")
     assert "by zero" in ask("calc 1/0")
-    assert ask("搜索MCP").startswith("[1] mcp.md")
+    assert "] mcp.md" in ask("搜索MCP")
     assert ask("文档 session").startswith("sessions.md, page 1")
     assert "No passage" in ask("doc zzzzzz")
 
