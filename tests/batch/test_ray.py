@@ -38,7 +38,7 @@ def test_a_cluster_in_a_namespace_of_its_own(tmp_path):
     (tmp_path / "resolv.conf").write_text("nameserver 127.0.0.1\n")
     fence = ["unshare", "--net", "--pid", "--fork", "--mount-proc", "--kill-child", "sh", "-ec"]
     fence += ['ip link set lo up; mount --bind "$HOME/resolv.conf" /etc/resolv.conf; "$@"', "sh"]
-    inner = [sys.executable, "-m", "pytest", __file__, "-q", "-p", "no:cacheprovider", "-o", "python_functions=fenced_"]
+    inner = [sys.executable, "-m", "pytest", __file__, "-qx", "-p", "no:cacheprovider", "-o", "python_functions=fenced_"]
     with tempfile.TemporaryDirectory(prefix="ray-") as sockets:
         variables = {"PATH": f"{SYSTEM_PATH}:/usr/sbin", "HOME": str(tmp_path), "RAY_TMPDIR": sockets}
         inner += ["--basetemp", str(tmp_path / "inner")]
@@ -65,12 +65,19 @@ def cluster():
 def on_ray(cli, batch, cluster):
     """The nodes were started without the key and the model's address, and cannot know of the batch's folder."""
     cli.extra_env |= NO_OUTWARD_ADDRESS | {"RAY_TMPDIR": os.environ["RAY_TMPDIR"]}
+    cli.extra_env["RAY_AUTH_TOKEN_PATH"] = str(Path.home() / ".ray/auth_token")
 
     def start(endpoint, count, *specs, workers=2, flags=()):
         rows, flags = jobs(count, root=str(cli.work)), ["--ray", cluster.address, *flags]
         return batch.start(endpoint, rows, *OWN_REPOSITORY, *specs, workers=workers, flags=flags)
 
     return start
+
+
+def fenced_a_missing_token_is_explained(cli, on_ray):
+    del cli.extra_env["RAY_AUTH_TOKEN_PATH"]
+    run = cli.finish(on_ray(None, 1), 100)
+    assert run.code == 2 and "ray get-auth-token" in run.stderr and "Traceback" not in run.stderr, run.output
 
 
 def fenced_the_call_limit_and_the_back_off_hold_across_nodes(cli, batch, on_ray):

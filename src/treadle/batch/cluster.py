@@ -26,7 +26,7 @@ from treadle.plugins import needs_extra
 
 with needs_extra("ray"):
     import ray
-    from ray.exceptions import RayActorError, RayError, RayTaskError
+    from ray.exceptions import AuthenticationError, RayActorError, RayError, RayTaskError
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 _MOST_STARTS = 4
@@ -126,6 +126,8 @@ def _connect(address: str) -> None:
                 raise ValueError("it has no port")
             socket.create_connection((where.hostname, where.port), timeout=10).close()
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+    except AuthenticationError as error:  # its words name the cure
+        raise ConfigError(f"The Ray cluster at {address!r} does not let this user in: {error}") from error
     except (OSError, ValueError, RuntimeError) as error:
         raise ConfigError(f"Cannot reach a Ray cluster at {address!r}: {error}. {cure}") from error
 

@@ -50,6 +50,10 @@ class Desk:
         self._tickets.discard(ticket)
         return is_valid
 
+    def begin(self, ticket: str) -> bool:
+        """Tasks that stop make room for queued ones, sooner than those can be withdrawn."""
+        return not self._stopped and self.redeem(ticket)
+
     def admit(self) -> tuple[float, bool]:
         """Seconds to wait before asking again, or else whether the call may be made."""
         wait = max(self._quiet_until - time.monotonic(), 0.0)
@@ -75,7 +79,7 @@ def run_on_node(order: Order, desk: Any, ticket: str) -> tuple[Outcome, dict[str
 
     if order.version != __version__:
         raise ConfigError(f"A node has treadle {__version__}, and this machine {order.version}. Install the same.")
-    if not ray.get(desk.redeem.remote(ticket)):
+    if not ray.get(desk.begin.remote(ticket)):
         return None
     os.environ.update(order.variables)
     cancel, over = Cancel(), threading.Event()
