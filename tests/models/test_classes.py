@@ -63,10 +63,13 @@ def mix(endpoint, model_class, **settings):
 
 
 @pytest.mark.parametrize(("sequence", "order"), [(None, "ababa"), ([0, 0, 1], "aabaa")])
-def test_interleaving_follows_the_sequence(sequence, order):
+def test_interleaving_follows_the_sequence_across_restarts(sequence, order):
+    messages = [TASK]
     with Endpoint(in_order(Reply("Ok"))) as endpoint:
-        model = mix(endpoint, "minisweagent.models.extra.roulette.InterleavingModel", sequence=sequence)
-        assert "".join(ask(model).model for _ in order) == order and model.context_window() == 500
+        for _ in order:
+            model = mix(endpoint, "minisweagent.models.extra.roulette.InterleavingModel", sequence=sequence)
+            messages += [ask(model, *messages), TASK]
+        assert "".join(reply.model for reply in messages[1::2]) == order and model.context_window() == 500
         with pytest.raises(ConfigError, match="0 to 1"):
             mix(endpoint, "interleaving", sequence=[2])
 

@@ -92,7 +92,7 @@ def aws_events(*events):
     return Raw(200, body, "application/vnd.amazon.eventstream")
 
 
-def test_bedrock_gets_its_signed_thinking_back(bridged):
+def test_bedrock_gets_saved_credentials_and_its_signed_thinking_back(bridged):
     def delta(index, **fields):
         return "contentBlockDelta", {"contentBlockIndex": index, "delta": fields}
 
@@ -109,7 +109,9 @@ def test_bedrock_gets_its_signed_thinking_back(bridged):
         ("contentBlockStop", {"contentBlockIndex": 1}),
         *ending("tool_use"),
     )
-    bridged.extra_env |= {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test", "AWS_REGION_NAME": "us-east-1"}
+    bridged.extra_env |= {"AWS_REGION_NAME": "us-east-1"}
+    (bridged.home / "treadle").mkdir()
+    (bridged.home / "treadle" / ".env").write_text("AWS_ACCESS_KEY_ID=SAVED\nAWS_SECRET_ACCESS_KEY=test\n")
     with Endpoint(in_order(acting, aws_events(delta(0, text="Done."), *ending("end_turn")))) as endpoint:
         model = "bedrock/us.anthropic.claude-sonnet-4-5-20250929-v1:0"
         args = bridged.task_args(f"model.base_url={endpoint.url}", "model.reasoning_effort=low", model=model)
@@ -119,7 +121,7 @@ def test_bedrock_gets_its_signed_thinking_back(bridged):
     assert second.body["messages"][1]["content"][0] == {
         "reasoningContent": {"reasoningText": {"text": "Hm.", "signature": "SIG"}}
     }
-    assert "cachePoint" in second.text and second.headers["authorization"].startswith("AWS4")
+    assert "cachePoint" in second.text and "Credential=SAVED/" in second.headers["authorization"]
     assert bridged.trajectory["info"]["model_stats"]["instance_cost"] > 0
 
 

@@ -13,7 +13,7 @@ from support.models import ask, model_at
 
 from treadle.core.errors import ConfigError, ModelError
 from treadle.models.factory import make_model
-from treadle.models.providers import KEY_VARIABLES, PROVIDERS
+from treadle.models.providers import KEY_VARIABLES, PROVIDERS, key_variables
 from treadle.models.settings import ModelSettings
 
 KEYS = {name: f"<{name}>" for name in KEY_VARIABLES if name not in ("TREADLE_API_KEY", "PORTKEY_VIRTUAL_KEY")}
@@ -217,3 +217,23 @@ def test_http_goes_through_the_proxy_except_to_this_machine(monkeypatch):
         assert [ask(model_at(url, retries=0)).text for url in ("http://model.test", local.url)] == ["Proxy", "Direct"]
     assert proxy.requests[0].path == "http://model.test/v1/chat/completions"
     assert proxy.requests[0].headers["host"] == "model.test"
+
+
+AWS = {"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"}
+
+
+@pytest.mark.parametrize(
+    ("settings", "more"),
+    [
+        ({"model_name": "anthropic/claude-sonnet-4-5"}, set()),
+        ({"model_name": "bedrock/some-model"}, AWS),
+        ({"model_name": "gpt-5", "fallback": {"model_name": "a", "fallback": "bedrock/b"}}, AWS),
+        ({"model_name": "a", "model_kwargs": {"custom_llm_provider": "ai21"}}, {"AI21_API_KEY"}),
+        (
+            {"model_kwargs": [{"model_name": 7}, {"model_name": "vertex_ai/a"}]},
+            {"GOOGLE_APPLICATION_CREDENTIALS", "VERTEXAI_CREDENTIALS"},
+        ),
+    ],
+)
+def test_a_clouds_credentials_are_keys_only_where_a_model_uses_them(settings, more):
+    assert set(key_variables(ModelSettings(**settings))) == {*KEY_VARIABLES, *more}

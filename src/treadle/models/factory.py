@@ -134,19 +134,18 @@ def _member(given: str | Json, where: str, whole: ModelSettings, variables: Mapp
 
 
 def _mix(kind: str, settings: ModelSettings, variables: Mapping[str, str]) -> Model:
-    from itertools import count, cycle
-    from random import randrange
+    from random import choice
 
     from treadle.models.mixes import MixedModel
 
     if not (isinstance(settings.model_kwargs, list) and settings.model_kwargs):
         raise ConfigError(f"For the {kind} class, model.model_kwargs must be a list with the settings of each model.")
     models = [_member(m, f"model.model_kwargs[{n}]", settings, variables) for n, m in enumerate(settings.model_kwargs)]
-    positions = range(len(models))
-    if not set(settings.sequence or ()) <= set(positions):
+    order = settings.sequence or range(len(models))
+    if not set(order) <= set(range(len(models))):
         raise ConfigError(f"model.sequence may only hold the numbers 0 to {len(models) - 1}.")
-    order = (randrange(len(models)) for _ in count()) if kind == "roulette" else cycle(settings.sequence or positions)
-    return MixedModel(settings.model_name or kind, models, order)
+    name = settings.model_name or kind
+    return MixedModel(name, models, lambda step: choice(order) if kind == "roulette" else order[step % len(order)])
 
 
 def _users_own(path: str, settings: ModelSettings) -> Model:

@@ -68,17 +68,17 @@ class LitellmModel(RemoteModel):
 
     def _pump(self, request: Json, queue: SimpleQueue[Any], wanted: Cancel) -> None:
         settings, options = self.route.settings, self.route.options
-        arguments = {name: value for name, value in request.items() if name not in options.extra_body} | {
+        arguments = {
+            **self.route.credentials,
+            **{name: value for name, value in request.items() if name not in options.extra_body},
             "stream": True,
-            "api_key": settings.api_key,
             "api_base": settings.base_url,
             "timeout": min(self.silence, wanted.remaining()),
             "max_retries": 0,
             **{name: value for name, value in msgspec.structs.asdict(options).items() if value},
         }
         try:
-            stream = self._litellm.completion(**arguments)
-            for chunk in stream:
+            for chunk in self._litellm.completion(**arguments):
                 if wanted.ended:
                     return
                 queue.put(chunk.model_dump())

@@ -1,15 +1,14 @@
 """Models made of several: one chosen for each call, or one that stands in for another."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from treadle.core.cancel import Cancel
 from treadle.core.errors import ModelError
 from treadle.core.events import ModelReply, Retrying, Show
 from treadle.core.prompt import Prompt
 from treadle.models.base import Model
-
-_DOWN = ("rate_limit", "overloaded", "connection", "quota")
+from treadle.models.retry import PASSING
 
 
 class _Several(Model):
@@ -27,14 +26,15 @@ class _Several(Model):
 
 
 class MixedModel(_Several):
-    """`order` gives, without end, the position of the model that takes each call."""
+    """`choose` gives a model's position, from the number of replies in the prompt. A resume thus keeps its place."""
 
-    def __init__(self, name: str, models: Sequence[Model], order: Iterable[int]) -> None:
+    def __init__(self, name: str, models: Sequence[Model], choose: Callable[[int], int]) -> None:
         super().__init__(name, models)
-        self._order: Iterator[int] = iter(order)
+        self._choose = choose
 
     def reply(self, prompt: Prompt, cancel: Cancel, show: Show) -> ModelReply:
-        return self._models[next(self._order)].reply(prompt, cancel, show)
+        replies = sum(isinstance(message, ModelReply) for message in prompt.messages)
+        return self._models[self._choose(replies)].reply(prompt, cancel, show)
 
 
 class FallbackModel(_Several):
@@ -51,7 +51,7 @@ class FallbackModel(_Several):
             try:
                 return first.reply(prompt, cancel, show)
             except ModelError as error:
-                if error.kind not in _DOWN:
+                if error.kind not in (*PASSING, "quota"):
                     raise
                 self._down_until = time.monotonic() + self._rest
                 show(Retrying(1, 0.0, error.kind, f"Changing to {second.name}. {error}"))

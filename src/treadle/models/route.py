@@ -1,5 +1,6 @@
 """From settings and variables to where requests go, in which protocol, and with whose key."""
 
+import os
 import re
 from collections.abc import Iterable, Mapping
 from urllib.parse import SplitResult, quote, urlsplit
@@ -9,11 +10,10 @@ from msgspec.structs import replace
 
 from treadle.core.errors import ConfigError
 from treadle.models.options import Options, fold
-from treadle.models.providers import ALIASES, FAMILIES, LITELLM_KEYS, OTHER, PROVIDERS, Provider
+from treadle.models.providers import ALIASES, CLOUDS, FAMILIES, OTHER, PROVIDERS, Provider, litellm_credentials
 from treadle.models.settings import ModelSettings, WireProtocol
 
 _PATHS: dict[WireProtocol, str] = {"chat": "/chat/completions", "responses": "/responses", "messages": "/messages"}
-_NOT_PLAIN_HTTP = ("bedrock", "bedrock_converse", "sagemaker", "vertex_ai", "watsonx")  # they sign their requests
 
 
 class Route(Struct, frozen=True):
@@ -25,6 +25,7 @@ class Route(Struct, frozen=True):
     url: SplitResult | None = None  # None when litellm carries the request
     headers: dict[str, str] = {}
     key_advice: str = "Check the provider's credentials."
+    credentials: dict[str, str] = {}  # as litellm's arguments
 
     @property
     def place(self) -> str:
@@ -37,8 +38,7 @@ def find_route(settings: ModelSettings, variables: Mapping[str, str], gateway: s
     settings, options = fold(settings)
     name, model = _split(settings, gateway or options.custom_llm_provider, variables)
     if name and name not in PROVIDERS:
-        key = settings.api_key or (variables.get(LITELLM_KEYS[name]) if name in LITELLM_KEYS else None)
-        return Route(replace(settings, api_key=key), options, OTHER, f"{name}/{model}")
+        return _through_litellm(settings, options, name, model, variables)
     provider = PROVIDERS.get(name, OTHER)
     usual = _first(variables, provider.url_variables)[1] or provider.base_url
     if not (address := settings.base_url or usual):
@@ -87,13 +87,26 @@ def find_route(settings: ModelSettings, variables: Mapping[str, str], gateway: s
     return Route(settings, options, provider, model, protocol, url, headers, advice)
 
 
+def _through_litellm(
+    settings: ModelSettings, options: Options, name: str, model: str, variables: Mapping[str, str]
+) -> Route:
+    """litellm reads the process's environment itself, but not the keys that the user has saved with us."""
+    saved = {
+        argument: variables[variable]
+        for variable, argument in litellm_credentials(name).items()
+        if variable in variables and variable not in os.environ
+    }
+    credentials = saved | ({"api_key": settings.api_key} if settings.api_key else {})
+    return Route(settings, options, OTHER, f"{name}/{model}", credentials=credentials)
+
+
 def _split(settings: ModelSettings, gateway: str, variables: Mapping[str, str]) -> tuple[str, str]:
     """The provider's name, which is empty for a server known only by its address, and the model's."""
     whole = settings.model_name.strip()
     if gateway:
         return ALIASES.get(gateway, gateway), whole.removeprefix(f"{gateway}/")
     prefix, _, rest = whole.partition("/")
-    if rest and (prefix in PROVIDERS or prefix in _NOT_PLAIN_HTTP):
+    if rest and (prefix in PROVIDERS or prefix in CLOUDS):
         return prefix, rest
     if settings.base_url and (prefix not in ALIASES or prefix in ("google", "moonshotai")):  # also names on a hub
         return "", whole
