@@ -1,5 +1,6 @@
 """What the sandbox holds in, and what it still lets work. Every file and socket here is the test's own."""
 
+import shutil
 import socket
 import subprocess
 import sys
@@ -56,6 +57,61 @@ def test_git_can_be_read_but_not_changed(make, work):
     assert output_of(sandbox, "echo more >> file; git status --short") == " M file\n"
     for command in ("touch .git/hooks/x", "git config a.b c", "mv .git x", "touch vendored/.git/x", "mv vendored x"):
         assert run(sandbox, command)[0], command
+
+
+def test_no_submodule_that_git_status_enters_can_be_changed(make, work):
+    for repository in ("libs/a/deps/nested", "libs/a", "libs/empty", "libs/gone", "."):
+        write(work / repository / "file", "text")
+        commit_all(work / repository)
+    for name in ("empty", "gone"):
+        shutil.rmtree(work / "libs" / name)
+    (work / "libs/empty").mkdir()
+    sandbox = make("bubblewrap")
+    assert output_of(sandbox, "echo more >> libs/a/deps/nested/file; git status --short") == " m libs/a\n"
+    for module in ("a", "a/deps/nested", "empty", "gone"):
+        assert b"Read-only" in run(sandbox, f"mkdir -p libs/{module}/.git/made")[1], module
+
+
+def test_a_git_folder_under_another_name_is_read_only_too(make, work):
+    git(work, "init", "--separate-git-dir", ".store")
+    assert b"Read-only" in run(make("bubblewrap"), "git config a.b c")[1]
+
+
+def test_a_folder_with_no_git_gets_none_while_any_sandbox_is_open_and_is_left_as_it_was(make, work):
+    first, second = make("bubblewrap"), make("bubblewrap")
+    start(second)
+    assert b"Read-only" in run(first, "git init")[1]
+    first.close()
+    assert b"Read-only" in run(second, "git init")[1]
+    second.close()
+    assert list(work.iterdir()) == []
+    with make("bubblewrap", writable=[".git"]) as opened:
+        output_of(opened, "git init")
+    assert (work / ".git/HEAD").exists()
+
+
+def test_the_next_sandbox_clears_the_placeholder_that_a_hard_kill_left(make, work):
+    program = (
+        "import os, treadle; box = treadle.BubblewrapEnvironment(); box.run('', len, treadle.Cancel()); os._exit(0)"
+    )
+    subprocess.run([sys.executable, "-c", program], cwd=work, check=True)
+    assert list(work.iterdir()) == [work / ".git"]
+    with make("bubblewrap") as sandbox:
+        start(sandbox)
+    assert list(work.iterdir()) == []
+
+
+def test_no_program_can_be_put_where_the_host_looks_for_one(make, work, monkeypatch):
+    for name in (".venv/bin", "own-python/lib"):
+        (work / name).mkdir(parents=True)
+    monkeypatch.setenv("PATH", f"{work}/.venv/bin:tools/bin:/usr/bin:/bin")
+    monkeypatch.setattr(sys, "prefix", str(work / "own-python"))
+    with make("bubblewrap") as sandbox:
+        for command in ("touch .venv/bin/x", "mv .venv x", "mkdir -p tools/bin", "touch own-python/lib/x"):
+            assert run(sandbox, command)[0], command
+        output_of(sandbox, "touch .venv/other")
+    assert sorted(path.name for path in work.iterdir()) == [".venv", "own-python"]
+    output_of(make("bubblewrap", writable=[".venv/bin"]), "touch .venv/bin/x")
 
 
 def test_git_works_in_a_subfolder_and_in_a_linked_work_tree(make, work, home):

@@ -1,13 +1,14 @@
 """The sandbox: the user's own tools and working folder, and nothing else of the machine."""
 
-import os
 import re
+from contextlib import ExitStack
 from pathlib import Path
 
 from treadle import system
 from treadle.core.cancel import Cancel
 from treadle.core.errors import ConfigError
 from treadle.core.events import Json, Show
+from treadle.environments.guarded import guarded_paths, real, reserved
 from treadle.environments.link import Link, ProcessLink
 from treadle.environments.local import LocalEnvironment
 from treadle.environments.mounts import mount_arguments, plan_mounts
@@ -28,6 +29,7 @@ class BubblewrapEnvironment(LocalEnvironment):
     can_cut_network = True
     isolated = True
     _has_worked = False
+    _placeholders: ExitStack | None = None
 
     def _configure(self) -> None:
         super()._configure()
@@ -40,8 +42,13 @@ class BubblewrapEnvironment(LocalEnvironment):
         program = first_installed([self.settings.executable or "bwrap"], self.host.variables, _INSTALL)
         identity = super()._attach(previous, cancel, show)
         folder = Path(self.cwd)
-        self._home = Path(os.path.realpath(self.host.variables.get("HOME") or Path.home()))
-        mounts = plan_mounts(folder, self._home, self.settings, self.host).items()
+        self._home = real(self.host.variables.get("HOME") or Path.home())
+        if folder in (self._home, Path("/")):
+            raise ConfigError(f"The sandbox would let commands change all of {folder}. Start it in a project's folder.")
+        guarded, self._placeholders = guarded_paths(folder, self.host.variables), ExitStack()
+        for path in guarded:
+            self._placeholders.enter_context(reserved(path))
+        mounts = plan_mounts(folder, self._home, guarded, self.settings, self.host).items()
         self._command = [
             *(program, "--unshare-all", "--cap-drop", "ALL", "--new-session", "--as-pid-1"),
             *(("--share-net",) if self.settings.network else ()),
@@ -58,6 +65,11 @@ class BubblewrapEnvironment(LocalEnvironment):
         super()._ready(cancel)
         self._connected(cancel)
         self._has_worked = True
+
+    def _let_go(self, *, keep_files: bool = False) -> None:
+        super()._let_go(keep_files=keep_files)
+        if self._placeholders:
+            self._placeholders.close()
 
     def _open_link(self, cancel: Cancel) -> Link:
         variables = {name: value for name, value in self.host.variables.items() if _HARMLESS.fullmatch(name)}

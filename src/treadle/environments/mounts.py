@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from treadle.core.errors import ConfigError
+from treadle.environments.guarded import named_in, real
 from treadle.environments.host import Host
 from treadle.environments.settings import EnvironmentSettings
 from treadle.environments.toolchains import toolchain_paths
@@ -19,10 +20,8 @@ _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", 
 _SYSTEM_SECRETS = ("/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/etc/ssh", "/etc/ssl/private")
 
 
-def plan_mounts(folder: Path, home: Path, settings: EnvironmentSettings, host: Host) -> Mounts:
+def plan_mounts(folder: Path, home: Path, guarded: Iterable[Path], settings: EnvironmentSettings, host: Host) -> Mounts:
     """`folder` and `home` have no links in them."""
-    if folder in (home, Path("/")):
-        raise ConfigError(f"The sandbox would let commands change all of {folder}. Start it in a project's folder.")
     mounts: Mounts = {Path(path): "read" for path in _SYSTEM if os.path.exists(path)}
     mounts |= {Path("/tmp"): "hide", Path("/var/tmp"): "hide", folder: "write"}
     if home != Path("/"):
@@ -30,14 +29,14 @@ def plan_mounts(folder: Path, home: Path, settings: EnvironmentSettings, host: H
     tools = toolchain_paths(host.variables, folder, home, lambda path: _access(mounts, path) != "hide")
     resolver = [Path("/etc/resolv.conf")] if settings.network else []
     for path in sorted({*tools, *resolver, *_enclosing_repository(folder, home)}):
-        for place in {path, _real(path)}:
-            if _access(mounts, place) == "hide" and not home.is_relative_to(_real(path)) and place.exists():
+        for place in {path, real(path)}:
+            if _access(mounts, place) == "hide" and not home.is_relative_to(real(path)) and place.exists():
                 mounts.setdefault(place, "read")
-    mounts |= dict.fromkeys(_git_folders(folder), "read")
+    mounts |= dict.fromkeys(guarded, "read")
     opened = _opened("readable", settings.readable, folder, "read")
     opened |= _opened("writable", settings.writable, folder, "write")
     mounts |= opened
-    for path in map(_real, (*host.hidden, *map(Path, _SYSTEM_SECRETS), *_sockets())):
+    for path in map(real, (*host.hidden, *map(Path, _SYSTEM_SECRETS), *_sockets())):
         access = _access(mounts, path)
         if path not in opened and (access == "write" or (access == "read" and os.path.exists(path))):
             mounts[path] = "hide"
@@ -58,12 +57,8 @@ def _access(mounts: Mounts, path: Path) -> Access:
     return next((mounts[place] for place in (path, *path.parents) if place in mounts), "hide")
 
 
-def _real(path: Path | str) -> Path:
-    return Path(os.path.realpath(path))
-
-
 def _opened(key: str, names: Iterable[str], folder: Path, access: Access) -> Mounts:
-    paths = [_real(folder / os.path.expanduser(name)) for name in names]
+    paths = [real(folder / os.path.expanduser(name)) for name in names]
     if missing := next((path for path in paths if not os.path.exists(path)), None):
         raise ConfigError(f"environment.{key} names {missing}, which does not exist. Create it, or take it out.")
     return dict.fromkeys(paths, access)
@@ -76,26 +71,18 @@ def _pinned(mounts: Mounts) -> Mounts:
     return {path: mounts.get(path, "write") for path in (*above, *mounts)}
 
 
-def _git_folders(folder: Path) -> Iterator[Path]:
-    """Those of the folder, of the repositories directly in it, and of its submodules. Git runs what they name."""
-    submodules = re.findall(r"(?m)^\s*path\s*=\s*(.+?)\s*$", _text(folder / ".gitmodules"))
-    for path in map(_real, [folder / ".git", *folder.glob("*/.git"), *(folder / name / ".git" for name in submodules)]):
-        if path.is_relative_to(folder) and path != folder and os.path.exists(path):
-            yield path
-
-
 def _enclosing_repository(folder: Path, home: Path) -> Iterator[Path]:
     """What git needs when the folder is part of a repository, a submodule or a linked work tree."""
     for top in (folder, *folder.parents):
-        if home.is_relative_to(top) or os.path.isdir(top / ".git"):
-            if not home.is_relative_to(top):
-                yield top
+        if home.is_relative_to(top):
             return
-        if pointer := _text(top / ".git").removeprefix("gitdir:").strip():
+        if os.path.isfile(top / ".git/HEAD"):
             yield top
-            private = _real(top / pointer)
-            if _real(private / _text(private / "gitdir").strip()) == top / ".git":  # it points back, so it is ours
-                yield _real(private / _text(private / "commondir").strip())
+            return
+        if private := named_in(top / ".git"):
+            yield top
+            if named_in(private / "gitdir") == top / ".git":  # it points back, so it is ours
+                yield named_in(private / "commondir") or private
                 return
 
 
@@ -103,12 +90,5 @@ def _sockets() -> Iterator[Path]:
     """A read-only mount does not stop a connection to a socket in it."""
     with suppress(OSError):
         names = re.findall(rb"(?m)^\S+(?: +\S+){6} (/.*)$", Path("/proc/net/unix").read_bytes())
-        paths = (_real(os.fsdecode(name)) for name in set(names))
+        paths = (real(os.fsdecode(name)) for name in set(names))
         yield from (path for path in paths if os.path.exists(path) and path.is_socket())
-
-
-def _text(path: Path) -> str:
-    with suppress(OSError):
-        if path.is_file():
-            return os.fsdecode(path.read_bytes()).replace("\0", "")
-    return ""
