@@ -8,8 +8,11 @@ import tarfile
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from shlex import quote
 
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 from support.commands import Sleeper, command_lines, output_of, run, start
 from support.runner import wait_for
 
@@ -63,6 +66,24 @@ def test_bytes_and_text_pass_unchanged(environment):
     text = "naïve 漢字 🙂 $HOME `id` \\n \"'\r\x01\x7f\x1e\nEND\n"
     for padding in ("", "#" * 40_000):
         assert output_of(environment, f"cat <<'EOF'\n{text}EOF\n{padding}") == text
+
+
+_AWKWARD = st.sampled_from(
+    ["\x1e", "\x1e exit 0\n", "\nEND\n", "'", '"', "\\", "\n", "\r", "$(", "`", "\x01", "\x7f", "!", "é"]
+)
+_TEXTS = st.lists(_AWKWARD | st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=4)).map("".join)
+_LENGTHS = st.sampled_from([0, 3950, 29950, 65500]).flatmap(lambda edge: st.integers(edge, edge + 60))
+
+
+@settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(text=_TEXTS, length=_LENGTHS, tail=st.binary(max_size=8), code=st.integers(0, 255))
+def test_any_command_and_any_output_keep_their_bounds(environment, text, length, tail, code):
+    """The lengths lie around those at which a command takes another route, or output fills a pipe."""
+    text, escaped = "x" * length + text, "".join(f"\\{byte:03o}" for byte in tail)
+    assert run(environment, f"printf %s {quote(text)}; printf '{escaped}' >&2; exit {code}") == (
+        code,
+        text.encode() + tail,
+    )
 
 
 def test_a_long_command(environment):
@@ -251,6 +272,15 @@ def test_files_and_archives_come_back_exactly_despite_a_noisy_start_up_file(make
         read_file(environment, "missing", Cancel(60))
     with pytest.raises(TransferError, match="over the limit"):
         capture(environment, "yes", Cancel(60), limit=1000)
+
+
+def test_an_isolated_environment_sees_no_process_of_the_host(environment):
+    sleeper = Sleeper()
+    with subprocess.Popen(str(sleeper).split()) as outside:
+        assert wait_for(sleeper.count)
+        seen = run(environment, "cat /proc/[0-9]*/cmdline")[1].replace(b"\0", b" ")
+        outside.kill()
+    assert (str(sleeper).encode() in seen) != environment.isolated
 
 
 def test_another_interpreter(make, name):

@@ -59,6 +59,7 @@ class SingularityEnvironment(SupervisedEnvironment):
         folder = Path(self._claim.resource.target)
         command = [
             *(*self._program, "exec", "--pwd", "/", "--workdir", str(folder)),  # /tmp lasts as long as the rest
+            "--pid",  # or else /proc would show the agent's keys, and through its root every file
             *(("--net", "--network", "none") if self.settings.network is False else ()),
             *(*self._exec_args, "--writable", str(folder / "root"), *any_shell(self.cwd)),
         ]
