@@ -14,12 +14,13 @@ Verdict = bool | str | ToolCall
 Approve = Callable[[ToolCall], Verdict]
 
 _LOOKING = r"ls|cat|head|tail|wc|grep|pwd|stat|echo|cd|find|git (?:status|log|diff|show|blame|ls-files)"
-_WRITING_OPTION = re.compile(r"-(?:delete|exec|ok|fprint|fls|-out|-ext)")
-_SUBCOMMAND = re.compile(r"[a-z][\w:-]*")
+_WRITING_OPTION = re.compile(r"\s-(?:delete|exec|ok|fprint|fls|-out|-ext)")
+_WORD_END = r"(?![^ \t])"
+_SUBCOMMAND = re.compile(r"(?!(?:run|exec|dlx|x|tool)\Z)[a-z][\w:-]*")  # those run whatever follows
 _HAS_SUBCOMMANDS = {"apt", "cargo", "docker", "gh", "git", "go", "kubectl", "make", "npm", "pip", "pnpm", "uv", "yarn"}
 _TOO_POWERFUL = re.compile(  # allowed only with the very arguments that were approved
-    r"(?:\S*/)?(?:(?:ba|da|z|k|c|tc|fi|s)?sh|python[\d.]*|node|deno|bun|npx|uvx|perl|ruby|php|g?sed|[gm]?awk|busybox"
-    r"|sudo|su|env|xargs|eval|exec|command|builtin|source|\.|time|timeout|nice|nohup|setsid|watch|find|rm|dd|curl|wget)"
+    r"(?:ba|da|z|k|c|tc|fi|s)?sh|python[\d.]*|node|deno|bun|npx|uvx|perl|ruby|php|g?sed|[gm]?awk|busybox"
+    r"|sudo|su|env|xargs|eval|exec|command|builtin|source|\.|time|timeout|nice|nohup|setsid|watch|find|rm|dd|curl|wget"
 )
 
 
@@ -46,28 +47,28 @@ class Permissions:
         if command_of(call) is None:
             self._tools.append(call.name)
         else:
-            for kind in kinds_of(call):
-                start, open_ended = kind.removesuffix(" …"), kind.endswith(" …")
-                self._rules.append(re.compile(re.escape(start) + (r"(?=\s|\Z)" if open_ended else r"\Z")))
+            for command in _simple_commands(call) or ():
+                start = _kind(command)
+                self._rules.append(re.compile(re.escape(start or command) + (_WORD_END if start else r"\Z")))
 
 
 def kinds_of(call: ToolCall) -> list[str]:
     """What "allow such calls" would cover, such as `git status …`. Empty if the command is not a plain one."""
     if command_of(call) is None:
         return [call.name]
-    return list(dict.fromkeys(map(_kind, _simple_commands(call) or ())))
+    commands = _simple_commands(call) or ()
+    return list(dict.fromkeys(f"{start} …" if (start := _kind(command)) else command for command in commands))
 
 
-def _kind(command: str) -> str:
-    program, *arguments = command.split()
-    if program in _HAS_SUBCOMMANDS and arguments and _SUBCOMMAND.fullmatch(arguments[0]) and arguments[0] != "run":
-        return f"{program} {arguments[0]} …"
-    is_bare_name = re.fullmatch(r"[\w./+-]+", program)
-    return (
-        f"{program} …"
-        if is_bare_name and program not in _HAS_SUBCOMMANDS and not _TOO_POWERFUL.fullmatch(program)
-        else command
-    )
+def _kind(command: str) -> str | None:
+    """The words that such commands start with. None if only this very command may be allowed."""
+    program, subcommand, *_ = [*re.split(r"[ \t]+", command), ""]
+    name = program.rpartition("/")[2]
+    if not re.fullmatch(r"[\w./+-]+", program) or _TOO_POWERFUL.fullmatch(name):
+        return None
+    if name in _HAS_SUBCOMMANDS:
+        return f"{program} {subcommand}" if _SUBCOMMAND.fullmatch(subcommand) else None
+    return program
 
 
 def only_looks(call: ToolCall) -> bool:
@@ -76,7 +77,7 @@ def only_looks(call: ToolCall) -> bool:
     return (
         not _WRITING_OPTION.search(bare)
         and "{" not in bare
-        and _all_match(call, [re.compile(rf"(?:{_LOOKING})(?=\s|\Z)")])
+        and _all_match(call, [re.compile(f"(?:{_LOOKING}){_WORD_END}")])
     )
 
 
@@ -97,4 +98,4 @@ def _starts(command: str, rule: re.Pattern[str]) -> bool:
     found = rule.match(command)
     if not found or not found[0]:
         return False
-    return found.end() == len(command) or command[found.end()].isspace() or not found[0][-1].isalnum()
+    return found.end() == len(command) or command[found.end()] in " \t" or not found[0][-1].isalnum()

@@ -9,8 +9,7 @@ from tree_sitter import Language, Node, Parser
 
 _JOINERS = {"program", "list", "pipeline", "&&", "||", "|", ";", "comment"}
 _LITERALS = {"command_name", "word", "number", "concatenation", "raw_string", "string", "string_content", '"'}
-# Where the grammar and bash are known to disagree: joined lines, and white space that bash takes for text.
-_MISREAD = re.compile(r"\\\n|(?:^|\s)\\\s|[^\S \t\n]|[\0\ufeff\u200b\u2060]")
+_MISREAD = re.compile(r"\\\n|\0")  # bash joins the lines, or stops, where the grammar does not
 _ACTIVE_IN_A_WORD = re.compile(rb"[$`\n<>;&|()]")
 _LONGEST_LINE = 20_000
 
@@ -24,9 +23,10 @@ def simple_commands(line: str) -> list[str] | None:
     a redirection, an assignment, a background job, a compound command, or something that is not understood."""
     if len(line) > _LONGEST_LINE or _MISREAD.search(line):
         return None
-    root = Parser(_bash()).parse(line.encode(errors="replace")).root_node
+    source = line.encode(errors="replace")
+    root = Parser(_bash()).parse(source).root_node
     try:
-        return None if root.has_error else list(_commands(root))
+        return None if root.has_error or _skips_text(root, source) else list(_commands(root))
     except (_NotPlain, RecursionError):
         return None
 
@@ -34,6 +34,25 @@ def simple_commands(line: str) -> list[str] | None:
 @cache
 def _bash() -> Language:
     return Language(tree_sitter_bash.language())
+
+
+def _skips_text(root: Node, source: bytes) -> bool:
+    """The grammar passes over some things as space or comment that are text to bash, as in `a\\ #; b`."""
+    end = 0
+    for token in _tokens(root):
+        gap = source[end : token.start_byte]
+        if gap.strip(b" \t\n") or (token.type == "comment" and end and not gap):
+            return True
+        end = token.end_byte
+    return bool(source[end:].strip(b" \t\n"))
+
+
+def _tokens(node: Node) -> Iterator[Node]:
+    if node.type == "string" or not node.children:
+        yield node
+    else:
+        for child in node.children:
+            yield from _tokens(child)
 
 
 def _commands(node: Node) -> Iterator[str]:
