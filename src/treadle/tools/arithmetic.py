@@ -18,7 +18,7 @@ _PI = CONSTANTS["pi"]
 _LARGEST = 10**MOST_DIGITS
 _WORKING_DIGITS = 60
 _SHOWN_DIGITS = 15  # what a float can vouch for
-_NOISE = Fraction(1, 10**50)
+_DECIMAL_NOISE, _FLOAT_NOISE = Fraction(1, 10**50), Fraction(5, 10**16)  # as a share of the value
 _OPERATORS: dict[str, Callable[[Fraction, Fraction], Fraction | int]] = {
     "+": operator.add,
     "-": operator.sub,
@@ -74,7 +74,7 @@ class Arithmetic:
     """The steps of one calculation, which remembers whether any of them was rounded."""
 
     def __init__(self) -> None:
-        self._exact = True
+        self._exact, self._noise = True, _DECIMAL_NOISE
         self.functions: dict[str, Callable[..., Fraction | float]] = {
             "abs": abs,
             "round": _round,
@@ -133,9 +133,10 @@ class Arithmetic:
         return f"{rounded:f} (rounded; exactly {value})" if value.denominator < 10**30 else f"{rounded:f} (rounded)"
 
     def _bounded(self, result: Fraction | float) -> Fraction:
-        self._exact &= not isinstance(result, float)
+        if isinstance(result, float):
+            self._exact, self._noise = False, _FLOAT_NOISE
         value = Fraction(result)
-        if not self._exact and (nearest := round(value)) and abs(value - nearest) < _NOISE:
+        if not self._exact and abs(value - (nearest := round(value))) < self._noise * abs(nearest):
             value = Fraction(nearest)  # or floor(log2(8)) would be 2
         if max(abs(value.numerator), value.denominator) < _LARGEST:
             return value

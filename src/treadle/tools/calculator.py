@@ -19,6 +19,8 @@ _SIGNS = str.maketrans(
     | {"π": " pi "}
 )
 _SUPERSCRIPTS = re.compile("[⁺⁻⁰¹²³⁴-⁹]+")
+_GROUPED = re.compile(r"(?<![\w.])\d{1,3},\d{3}(?!\d)")  # in sum(1,500) it could be one number or two
+_COMMA_HINT = "Write numbers with a decimal point and no separators, as in 1234.5, and arguments as in max(1, 500)."
 
 
 class Calculator(Tool):
@@ -57,6 +59,8 @@ def calculate(expression: str) -> str:
 
 
 def _tokens(expression: str) -> list[str]:
+    if grouped := _GROUPED.search(expression):
+        raise ToolError(f"{grouped[0]} could be read in two ways. {_COMMA_HINT}")
     # Normalising the whole text would read 2² as 22.
     text = _SUPERSCRIPTS.sub(lambda run: f"^({unicodedata.normalize('NFKC', run[0])})", expression).translate(_SIGNS)
     text = re.sub(r"\d", lambda digit: str(int(digit[0])), text)
@@ -144,5 +148,5 @@ class _Reader:
 
     def _surprise(self, wanted: str) -> ToolError:
         found = self._rest[-1]
-        hint = " Write numbers with a decimal point and no separators, as in 1234.5." if found == "," else ""
+        hint = f" {_COMMA_HINT}" if found == "," else ""
         return ToolError(f"Expected {wanted}, but found {repr(found) if found else 'the end'}.{hint}")
