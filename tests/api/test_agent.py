@@ -16,6 +16,7 @@ from treadle import (
     Environment,
     EnvironmentLost,
     FunctionModel,
+    Journal,
     Model,
     ModelError,
     ModelReply,
@@ -339,3 +340,43 @@ def test_a_trace_that_cannot_be_written_is_mentioned_once(tmp_path):
     with Agent(ScriptedModel([sh("true"), "Done."]), mode="yolo", on_event=seen.append) as agent:
         assert agent.run("Go").ok
     assert sum(item.type == "progress" and "trace" in item.text for item in seen) == 1
+
+
+def test_a_refusal_is_no_answer_and_runs_nothing(in_scratch):
+    withheld = ModelReply("", (sh("touch ran"),), stop="refusal")
+    with Agent(ScriptedModel([withheld, ModelReply("Half a", stop="refusal"), "Fine."]), mode="yolo") as agent:
+        result = agent.run("Go")
+        assert (result.status, result.error) == ("ModelError", "refusal") and "Half a" in result.text
+        assert agent.resume().text == "Fine." and not (in_scratch / "ran").exists()
+
+
+def test_the_time_that_a_turn_stands_still_is_not_its_own(in_scratch):
+    long_ago = [events.TurnStarted("Go", at=1), ModelReply(calls=(ToolCall("bash", {"command": "ls"}, "1"),), at=2)]
+    with Journal() as journal:
+        journal.create("old", long_ago, in_scratch)
+    with Agent(ScriptedModel(["Done."]), session="old", config="agent.wall_time_limit_seconds=600") as agent:
+        assert agent.resume("Skip that.").ok
+
+
+def test_configure_changes_approval_only_when_asked_and_keeps_a_given_model_open():
+    model, closed = ScriptedModel([sh("true"), "Done.", sh("true")]), []
+    model.close = lambda: closed.append(True)
+    with Agent(model) as agent:
+        agent.permissions.mode = "yolo"
+        agent.configure("agent.step_limit=9")
+        assert agent.run("Go").ok
+        agent.configure("agent.mode=confirm")
+        assert agent.run("Again").status == "ApprovalNeeded" and not closed
+    assert closed == [True]
+
+
+def test_slips_in_the_arguments_are_understood_or_explained(in_scratch):
+    with pytest.raises(ConfigError, match="FunctionModel"):
+        Agent(lambda prompt: "Hello.")
+    with Agent(ScriptedModel(["Hello."]), tools="calculator") as agent:
+        assert agent.run("Hi").ok and [tool.name for tool in agent.state.tools] == ["calculator"]
+        with pytest.raises(ConfigError, match=r"missing\.png"):
+            agent.run("Look", images="missing.png")
+        with pytest.raises(ConfigError, match="not UTF-8"):
+            agent.journal.search("a\udcff")
+        assert len(agent.journal.sessions(limit=10**30)) == 1

@@ -136,3 +136,32 @@ def test_recall_pages_through_matches_of_its_own_session_only():
             agent.run("Next")
         pages = [re.findall(r"needle-(\w+)", result.text) for result in results(agent)]
     assert pages == [list("98765432"), list("10")]
+
+
+def test_a_refusal_that_states_no_window_brings_one_compaction_and_no_more():
+    prompts, refusals = [], [ModelError("overflow", "Context size has been exceeded.")]
+    read = reader(12, "Gist.", prompts)
+
+    def reply(prompt):
+        if len(prompts) == 2 and refusals:
+            raise refusals.pop()
+        return read(prompt)
+
+    with Agent(FunctionModel(reply), tools=[page]) as agent:
+        assert agent.run("Read on.").ok and len(of_type(agent, events.Compacted)) == 1
+
+
+def test_an_overflow_that_nothing_can_cure_keeps_the_services_words():
+    with Agent(ScriptedModel([ModelError("overflow", "The image exceeds 5 MB.")]), tools=[]) as agent:
+        assert "exceeds 5 MB" in agent.run("Look.").text
+
+
+def test_a_long_first_task_is_shortened_and_not_dropped_and_the_configured_window_counts():
+    replies = iter(["Understood."])
+    read = reader(30, "Gist.", [])
+    model = FunctionModel(lambda prompt: next(replies, None) or read(prompt))
+    with Agent(model, tools=[page], config="model.context_window=8000") as agent:
+        agent.run("Spec begins. " + "rule " * 1500 + "Spec ends.")
+        agent.run("Go on.")
+        text = of_type(agent, events.Compacted)[0].text
+    assert "Spec begins." in text and "Spec ends." in text and "Go on." in text

@@ -138,3 +138,45 @@ def test_keys_in_addresses_and_in_named_variables_are_secrets_too(monkeypatch):
     assert config.secrets.redact("gate-0123456789 shop-0123456789") == "[redacted] [redacted]"
     assert "0123456789" not in str(config.to_store()) and "${SHOP_TOKEN}" in str(config.to_store())
     assert config.to_store()["model"]["base_url"] == "https://gate.test/v1?key=[redacted]"
+
+
+@pytest.mark.parametrize("variable", ["OPENAI_BASE_URL", "TREADLE_BASE_URL"])
+def test_a_session_keeps_an_address_that_the_next_shell_lacks(home, monkeypatch, variable):
+    def address(*specs):
+        config = Config(specs, stored)
+        return config.settings.model.base_url or config.variables.get("OPENAI_BASE_URL")
+
+    monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
+    monkeypatch.setenv(variable, "http://own")
+    stored = Config(["model.model_name=openai/qwen"]).to_store()
+    monkeypatch.setenv(variable, "http://moved")
+    assert address() == "http://moved"
+    monkeypatch.delenv(variable)
+    assert address() == "http://own" and Config([], stored).to_store() == stored
+    assert address("model.model_name=openai/qwen") is None
+
+
+@pytest.mark.parametrize(("address", "key"), [("", None), (", base_url: 'http://own'", "k")])
+def test_another_model_does_not_inherit_a_price_a_window_or_a_vendors_key(home, address, key):
+    own = "context_window: 4096, price: {input: 0, output: 0}, api_key: k"
+    (home / "config.yaml").write_text(f"model: {{model_name: a, {own}{address}}}")
+    assert Config(["model.model_name=a"]).settings.model.context_window == 4096
+    model = Config(["model.model_name=b"]).settings.model
+    assert (model.context_window, model.price, model.api_key) == (None, None, key)
+
+
+def test_stand_ins_and_tokenizer_settings_are_not_keys(home, monkeypatch):
+    monkeypatch.setenv("LM_STUDIO_API_KEY", "lm-studio")
+    kwargs = {"eos_token": "<|im_end|>", "vertex_credentials": "credentials-0123456789"}
+    config = Config([{"model.model_kwargs": kwargs}])
+    assert config.secrets.redact("~/.cache/lm-studio <|im_end|>") == "~/.cache/lm-studio <|im_end|>"
+    assert config.to_store()["model"]["model_kwargs"] == {"eos_token": "<|im_end|>"}
+
+
+@pytest.mark.parametrize(("name", "seen"), [("bedrock/claude", False), ("openai/gpt-4o", True)])
+def test_a_clouds_credentials_are_withheld_where_the_model_uses_them(home, monkeypatch, name, seen):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "cloud-0123456789")
+    model = ScriptedModel([sh("echo ${#AWS_SECRET_ACCESS_KEY}"), "Done."])
+    with Agent(model, config=f"model.model_name={name}", mode="yolo") as agent:
+        agent.run("Go")
+        assert results(agent)[0].text.strip() == ("16" if seen else "0")

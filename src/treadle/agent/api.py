@@ -16,7 +16,7 @@ from treadle.agent.result import Result, result_of
 from treadle.agent.trace import Trace
 from treadle.config.layers import Config
 from treadle.config.schema import Settings
-from treadle.config.sources import Layer, Spec
+from treadle.config.sources import Layer, Spec, read_spec
 from treadle.core import events as e
 from treadle.core import wording
 from treadle.core.cancel import Cancel
@@ -40,6 +40,7 @@ from treadle.workspace.checkpoints import Change, Restored
 from treadle.workspace.undo import Recorder
 
 LONGEST_TASK = 20_000_000
+_APPROVAL_KEYS = ("mode", "allowed_tools", "whitelist_actions")
 
 
 class Agent:
@@ -78,9 +79,7 @@ class Agent:
             self.config = Config(self._specs, self.state.settings)
             self._assembly = Assembly(self.config, self.session, self._given_model, environment, tools)
             resources.callback(lambda: self._assembly.close())
-            is_sandbox = self.settings.environment.environment_class == "bubblewrap" and environment is None
-            sandboxed = is_sandbox and self.environment is not None and self.environment.isolated
-            self.permissions = Permissions(self.settings.agent, sandboxed)
+            self.permissions = self._permissions(self.settings)
             self.session.listeners += [on_event] if on_event else []
             if self.settings.agent.trace:
                 self.session.listeners.append(Trace(data_folder() / "trace.jsonl", self.session))
@@ -109,7 +108,8 @@ class Agent:
         if not task.strip() or len(task) > LONGEST_TASK:
             raise ConfigError(f"A task must have between 1 and {LONGEST_TASK:,} characters. Put bulk in a file.")
         with self._working(cancel) as token:
-            started = self._assembly.prompts.turn(task, [load_image(image) for image in images], read_only)
+            loaded = [load_image(image) for image in ([images] if isinstance(images, str | Path) else images)]
+            started = self._assembly.prompts.turn(task, loaded, read_only)
             return self._take_turn(started, token)
 
     def resume(self, comment: str = "", *, cancel: Cancel | None = None) -> Result:
@@ -165,7 +165,9 @@ class Agent:
             if config.settings.environment != self.settings.environment:
                 raise ConfigError("The environment cannot change while an Agent is open. Open the session anew.")
             assembly = Assembly(config, self.session, self._given_model, self.environment, self._given_tools)
-            self._assembly.close(keep_environment=True)
+            if any(key in (read_spec(spec).values.get("agent") or {}) for spec in specs for key in _APPROVAL_KEYS):
+                self.permissions = self._permissions(config.settings)
+            self._assembly.close(successor=assembly)
             self.config, self._assembly, self._specs = config, assembly, [*self._specs, *specs]
 
     def changes(self) -> list[Change]:
@@ -213,6 +215,10 @@ class Agent:
         finally:
             self._busy.release()
 
+    def _permissions(self, settings: Settings) -> Permissions:
+        is_sandbox = settings.environment.environment_class == "bubblewrap" and self._given_environment is None
+        return Permissions(settings.agent, is_sandbox and self.environment is not None and self.environment.isolated)
+
     def _parts(self, cancel: Cancel, recorder: Recorder) -> Parts:
         assembly = self._assembly
         return Parts(
@@ -220,6 +226,7 @@ class Agent:
             replace(self.settings.agent, finish=assembly.prompts.finish),
             self.settings.context,
             assembly.model,
+            self.settings.model.context_window,
             assembly.toolbox(cancel),
             assembly.environment,
             self.permissions,

@@ -42,13 +42,15 @@ class Assembly:
         tools: Sequence[ToolChoice] | None,
     ) -> None:
         self._config, self._session, settings = config, session, config.settings
-        self._variables = for_commands(config.variables, settings.environment.forward_env)
+        self._variables = for_commands(config.variables, settings.environment.forward_env, config.key_variables)
         self._servers = ExitStack()
         self._toolbox: Toolbox | None = None
-        choices = list(settings.agent.tools if tools is None else tools)
+        choices = [tools] if isinstance(tools, str) else list(settings.agent.tools if tools is None else tools)
         if settings.agent.docs:
             choices += [name for name in _DOCUMENT_TOOLS if name not in choices]
         self.prompts = Prompts(config, session, self._variables)
+        if model and not hasattr(model, "reply"):
+            raise ConfigError(f"{model!r} is not a model. Give a name or a Model; FunctionModel wraps a function.")
         self.model = model or make_model(settings.model, config.variables)
         self.environment = environment
         if environment is None and "bash" in choices:
@@ -79,10 +81,12 @@ class Assembly:
             self._toolbox = Toolbox(tools, settings.agent, self._config.secrets)
         return self._toolbox
 
-    def close(self, keep_environment: bool = False) -> None:
-        with self._servers, closing(self.model):
-            if self.environment and not keep_environment:
-                self.environment.close()
+    def close(self, successor: "Assembly | None" = None) -> None:
+        """What the successor has taken over stays open."""
+        with self._servers as resources:
+            for part in (self.model, self.environment):
+                if part and not (successor and (part is successor.model or part is successor.environment)):
+                    resources.callback(part.close)
 
     def _resolve(self, choice: Any) -> Iterator[Tool]:
         if isinstance(choice, str):

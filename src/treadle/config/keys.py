@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,10 @@ from treadle.system import config_folder, open_private, write_atomically
 
 _SERVICE = "treadle"
 _SECRET_NAME = re.compile(
-    r"(?:^|[_-])(?:(?:api|access|secret|virtual)[_-]?key|token|password|secret)$|^(?:proxy-)?authorization$",
+    r"(?:^|[_-])(?:(?:api|access|secret|virtual)[_-]?key|token|password|secret|credentials)$|^(?:proxy-)?authorization$",
     re.IGNORECASE,
 )
+_TOKENIZER_SETTINGS = ("bos_token", "eos_token", "pad_token", "stop_token", "unk_token")
 
 
 def env_file() -> Path:
@@ -97,12 +98,15 @@ def forget_variable(name: str) -> bool:
 
 def is_secret(name: str, value: str) -> bool:
     """By its name. A value that only refers to a variable gives nothing away."""
-    return (name in KEY_VARIABLES or bool(_SECRET_NAME.search(str(name)))) and "${" not in value
+    is_named_so = _SECRET_NAME.search(str(name)) and name not in _TOKENIZER_SETTINGS
+    return bool(name in KEY_VARIABLES or is_named_so) and "${" not in value
 
 
-def secret_values(settings: Mapping[str, Any], variables: Mapping[str, str]) -> Iterator[str]:
+def secret_values(
+    settings: Mapping[str, Any], variables: Mapping[str, str], names: Collection[str] = KEY_VARIABLES
+) -> Iterator[str]:
     """The model keys among the variables, and every key that the settings hold or refer to."""
-    yield from (variables[name] for name in KEY_VARIABLES if name in variables)
+    yield from (variables[name] for name in names if name in variables)
     yield from _secrets_in(settings, variables)
 
 
@@ -119,8 +123,10 @@ def _secrets_in(value: Any, variables: Mapping[str, str], name: str = "") -> Ite
         yield from secrets_in_setting(value, variables)
 
 
-def for_commands(variables: Mapping[str, str], forwarded: tuple[str, ...]) -> dict[str, str]:
+def for_commands(
+    variables: Mapping[str, str], forwarded: tuple[str, ...], names: Collection[str] = KEY_VARIABLES
+) -> dict[str, str]:
     """The process's environment without the model keys, under whatever name, unless they are forwarded."""
-    keys = Secrets(variables[name] for name in KEY_VARIABLES if name in variables).values
-    own = {name: value for name, value in os.environ.items() if name not in KEY_VARIABLES and value not in keys}
+    keys = Secrets(secret_values({}, variables, names)).values
+    own = {name: value for name, value in os.environ.items() if name not in names and value not in keys}
     return own | {name: variables[name] for name in forwarded if name in variables}

@@ -83,7 +83,7 @@ def compact(state: State, settings: ContextSettings, window: int, reply: ModelRe
     can_recall = any(tool.name == "recall" for tool in state.tools)
     parts = [
         wording.USER_MESSAGES,
-        *(f"<user>\n{message.text}\n</user>" for message in _kept_instructions(state, room * _INSTRUCTIONS_SHARE)),
+        *(f"<user>\n{text}\n</user>" for text in _kept_instructions(state, room * _INSTRUCTIONS_SHARE)),
         f"{wording.SUMMARY}\n<summary>\n{summary}\n</summary>",
         *([f"{wording.LATEST_STEPS}\n<steps>", *quotes, "</steps>"] if quotes else []),
         f"{wording.RECALL_HINT} {wording.GO_ON}" if can_recall else wording.GO_ON,
@@ -92,15 +92,18 @@ def compact(state: State, settings: ContextSettings, window: int, reply: ModelRe
     return Compacted("\n\n".join(parts), summary, len(quotes), images, reply=reply)
 
 
-def _kept_instructions(state: State, tokens: float) -> list[UserMessage]:
+def _kept_instructions(state: State, tokens: float) -> list[str]:
     """All of this turn's; and of the earlier ones, as far as there is room, the first and then the latest."""
-    earlier = state.context.instructions[: state.turn.first_instruction]
-    kept = []
+    earlier = [message.text for message in state.context.instructions[: state.turn.first_instruction]]
+    kept = {}
     for place in [0, *range(len(earlier) - 1, 0, -1)] if earlier else []:
-        if (size := estimate_tokens(earlier[place].text) + 6) <= tokens:
+        text = earlier[place]
+        if estimate_tokens(text) + 6 > tokens > 2 * _SMALLEST_QUOTE:
+            text = _fit(text, tokens * 0.75)
+        if (size := estimate_tokens(text) + 6) <= tokens:
             tokens -= size
-            kept.append(place)
-    return [earlier[place] for place in sorted(kept)] + _current_instructions(state)
+            kept[place] = text
+    return [kept[place] for place in sorted(kept)] + [message.text for message in _current_instructions(state)]
 
 
 def _quote(step: list[Event]) -> str:

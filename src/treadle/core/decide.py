@@ -7,6 +7,8 @@ from treadle.core.events import ModelReply, Status
 from treadle.core.settings import AgentSettings, ContextSettings
 from treadle.core.state import State, Turn
 
+_DECLINED = "The model declined, or its service withheld the reply. Reword the task, or use another model."
+
 
 class AskModel(Struct, frozen=True):
     pass
@@ -48,6 +50,8 @@ def decide(state: State, agent: AgentSettings, context: ContextSettings, window:
         return RunCalls() if turn.submission is None else SkipCalls()
     if turn.submission is not None:
         return Stop("Submitted", turn.submission)
+    if turn.reply and turn.reply.stop == "refusal" and turn.bad_replies:  # a resume clears the count, and asks again
+        return Stop("ModelError", f"{_DECLINED} {turn.reply.text}".strip(), "refusal")
     if turn.reply:
         complaint = _complaint(turn.reply, must_submit=agent.finish == "submit" and not turn.read_only)
         return Correct(turn.reply, complaint) if complaint else Stop("Answered", turn.reply.text)
@@ -62,12 +66,15 @@ def decide(state: State, agent: AgentSettings, context: ContextSettings, window:
     return AskModel()
 
 
+def fault_of(reply: ModelReply) -> str:
+    """Why nothing in the reply may run or count as the answer, if that is so."""
+    return (reply.problem or wording.UNUSABLE[reply.stop]) if reply.stop in wording.UNUSABLE else ""
+
+
 def _complaint(reply: ModelReply, must_submit: bool) -> str:
     """Why a reply with no call is not the answer, if it is not."""
-    if reply.stop == "cut":
-        return wording.CUT_REPLY
-    if reply.stop == "malformed":
-        return reply.problem or wording.EMPTY_REPLY
+    if fault := fault_of(reply):
+        return fault
     if must_submit:
         return wording.NO_ACTION
     if not reply.text.strip():
@@ -81,7 +88,7 @@ def _reason_to_stop(turn: Turn, agent: AgentSettings) -> Stop | None:
     if 0 < agent.max_repeats <= turn.repeats:
         return Stop("Stuck", "The model kept making the same calls and getting the same results.")
     if 0 < agent.step_limit <= turn.steps:
-        return Stop("LimitsExceeded", f"The turn reached its limit of {agent.step_limit} steps (agent.step_limit).")
+        return Stop("LimitsExceeded", f"The turn reached its step limit, {agent.step_limit} (agent.step_limit).")
     if 0 < agent.cost_limit <= turn.spent.known_cost:
         spent = f"${turn.spent.known_cost:.4g}"
         return Stop("LimitsExceeded", f"The turn has cost {spent}, and its limit is ${agent.cost_limit:g} (-l).")
@@ -89,7 +96,10 @@ def _reason_to_stop(turn: Turn, agent: AgentSettings) -> Stop | None:
 
 
 def _too_long(state: State, window: int) -> str:
+    refused = state.turn.overflowed
+    limit = f"the model's window of {window:,}" if not (refused and refused.guessed) else "what the service accepts"
     return (
-        f"The task and the system prompt alone, about {compaction.fixed_tokens(state):,} tokens, do not fit the "
-        f"model's window of {window:,}. Shorten the task, put its bulk in a file, or use a model with a larger window."
+        f"The task and the system prompt alone, about {compaction.fixed_tokens(state):,} tokens, do not fit {limit} "
+        "with room for a reply. Shorten the task, put its bulk in a file, or use a model with a larger window."
+        + (f"\n{refused.message}" if refused else "")
     )

@@ -188,6 +188,8 @@ class Overflowed(_Tagged, frozen=True):
     """The service refused the prompt as too long."""
 
     window: int
+    guessed: bool = False  # the service stated none, so this is the prompt's size, and holds only for one compaction
+    message: str = ""
 
 
 class ReasoningDropped(_Tagged, frozen=True):
@@ -219,7 +221,7 @@ class TurnEnded(_Tagged, frozen=True):
 
     status: Status
     text: str  # the answer, the submission, or what went wrong
-    error: str = ""  # the kind of a ModelError
+    error: str = ""  # the kind of a ModelError, or "refusal" where the model declined
 
 
 class Undone(_Tagged, frozen=True):

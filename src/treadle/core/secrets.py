@@ -10,12 +10,12 @@ from treadle.core.text import well_formed
 
 REDACTED = "[redacted]"
 KEY_IN_ADDRESS = r"(?<=://)[^/@\s]+(?=@)|(?:(?<=[Kk]ey=)|(?<=[Tt]oken=))[^&\s]+"
+_STAND_INS = ("lmstudio", "llamacpp", "nokey", "nokeyrequired", "notneeded", "notrequired", "dummykey", "testkey")
 
 
 class Secrets:
     def __init__(self, values: Iterable[str] = ()) -> None:
-        # Local servers take stand-ins such as "none" or "placeholder". Hiding those would damage ordinary text.
-        real = {value for value in map(str.strip, values) if len(value) >= 16 or _is_short_key(value)}
+        real = set(filter(_is_real_key, map(str.strip, values)))
         self.values = sorted(real, key=len, reverse=True)
         self._encoded = [msgspec.json.encode(well_formed(value)).decode()[1:-1] for value in self.values]
 
@@ -55,5 +55,8 @@ def secrets_in_setting(text: str, variables: Mapping[str, str]) -> list[str]:
     return [variables.get(name, "") for name in names if re.search("(?i)key|token|secret|pass|auth|credential", name)]
 
 
-def _is_short_key(value: str) -> bool:
-    return len(value) >= 8 and not value.isalpha() and not value.isdigit()
+def _is_real_key(value: str) -> bool:
+    """Local servers take stand-ins such as "none" or "lm-studio". Hiding those would damage ordinary text."""
+    if re.sub("[-_ ]", "", value.lower()).removeprefix("sk") in _STAND_INS:
+        return False
+    return len(value) >= 16 or (len(value) >= 8 and not value.isalpha() and not value.isdigit())

@@ -11,7 +11,6 @@ from treadle.core.prompt import Prompt, UserMessage
 from treadle.core.transcript import estimate_tokens, spoken
 
 _LONGEST_CYCLE = 3  # a step is a repeat if it equals one of this many before it
-_WORK = (e.ModelReply, e.ToolFinished, e.Compacted)  # the time before these is the turn's; any other is the user's
 
 
 class Spending(Struct):
@@ -50,7 +49,7 @@ class Turn(Struct):
     repeats: int = 0
     warned: bool = False
     latest_steps: list[int] = []  # hashes of calls and results
-    overflowed: bool = False
+    overflowed: e.Overflowed | None = None  # until a compaction has answered it
     compactions: int = 0  # since the last reply
 
     @property
@@ -86,8 +85,7 @@ class State(Struct):
 
     def apply(self, event: e.Event) -> None:
         turn, context = self.turn, self.context
-        if isinstance(event, _WORK):
-            turn.seconds += max(event.at - self.clock, 0.0)
+        turn.seconds += _time_at_work(event, max(event.at - self.clock, 0.0))
         self.clock = event.at
         match event:
             case e.ModelReply():
@@ -102,7 +100,7 @@ class State(Struct):
                 self._instruct(UserMessage(event.text, event.images), event)
             case e.TurnResumed():
                 turn.ended, turn.bad_replies, turn.repeats, turn.warned, turn.compactions = None, 0, 0, False, 0
-                turn.overflowed = False
+                turn.overflowed = None
                 if event.comment:
                     turn.reply = turn.submission = None
                     self._instruct(UserMessage(event.comment), event)
@@ -115,9 +113,10 @@ class State(Struct):
                 turn.before = None
                 self._release_held()
             case e.Overflowed():
-                turn.overflowed, self.learned_window = True, event.window
+                turn.overflowed = event
+                self.learned_window = self.learned_window if event.guessed else event.window
             case e.Compacted():
-                turn.overflowed, turn.compactions = False, turn.compactions + 1
+                turn.overflowed, turn.compactions = None, turn.compactions + 1
                 context.compact(event)
                 if event.reply:
                     self._pay(event.reply)
@@ -185,6 +184,13 @@ class State(Struct):
         while self.turn.held and not self.turn.pending:
             event = self.turn.held.pop(0)
             self.context.add(UserMessage(event.text), event)
+
+
+def _time_at_work(event: e.Event, elapsed: float) -> float:
+    """The turn's share of the time since the last event. The rest is the user's, or passed while it was stopped."""
+    if isinstance(event, e.ToolFinished):
+        return min(elapsed, event.seconds)
+    return elapsed if isinstance(event, e.ModelReply | e.Compacted) else 0.0
 
 
 def standing(events: Iterable[e.Event]) -> tuple[list[e.Event], list[list[e.Event]]]:

@@ -30,7 +30,11 @@ HOW_TO_SUBMIT = (
 NO_ACTION = f"Your reply ran nothing, and the task ends only when you submit. Take the next step. {HOW_TO_SUBMIT}"
 EMPTY_REPLY = "Your reply was empty. Take the next step, or give your answer."
 COMMENTARY = "Go on: take the step that you described, or give your answer."
-CUT_REPLY = "Your reply was cut off at the output limit, so nothing in it was run. Send a shorter one."
+UNUSABLE = {
+    "cut": "Your reply was cut off at the output limit, so nothing in it was run. Send a shorter one.",
+    "refusal": "Your reply ended as a refusal, so nothing in it was run. Go on if you can, or say why not.",
+    "malformed": EMPTY_REPLY,
+}
 REPETITION = (
     "You keep making the same calls and getting the same results. Try something else, or say what blocks you. "
     "If this goes on, the run will be stopped."

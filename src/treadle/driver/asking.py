@@ -9,13 +9,15 @@ from msgspec.structs import replace
 from treadle.core import compaction
 from treadle.core.cancel import Cancel
 from treadle.core.errors import ModelError
-from treadle.core.events import Live, Overflowed, Progress, ReasoningDropped, Retrying, ToolCall
+from treadle.core.events import Live, Overflowed, Progress, ReasoningDropped, Retrying, ToolCall, Usage
 from treadle.core.prompt import UserMessage
 from treadle.driver.parts import Parts
 
 
 def usable_window(parts: Parts) -> int | None:
-    return min(filter(None, (parts.model.context_window(), parts.session.state.learned_window)), default=None)
+    state = parts.session.state
+    refused = state.turn.overflowed.window if state.turn.overflowed else None
+    return min(filter(None, (parts.window, parts.model.context_window(), state.learned_window, refused)), default=None)
 
 
 def ask(parts: Parts, cancel: Cancel) -> None:
@@ -25,7 +27,7 @@ def ask(parts: Parts, cancel: Cancel) -> None:
         reply = parts.model.reply(state.prompt, cancel, session.show)
     except ModelError as error:
         if error.kind == "overflow":
-            session.record(Overflowed(error.window or state.tokens))
+            session.record(Overflowed(error.window or state.tokens, not error.window, str(error)))
         elif error.kind == "reasoning" and state.context.has_reasoning:
             session.record(ReasoningDropped())
         else:
@@ -36,7 +38,9 @@ def ask(parts: Parts, cancel: Cancel) -> None:
     session.record(replace(reply, calls=calls, model=reply.model or parts.model.name, at=time.time()))
     if first_unpriced and parts.settings.cost_limit:
         name = reply.model or parts.model.name
-        session.show(Progress(f"The price of {name} is unknown, so the cost limit is off. Set model.price."))
+        unpriced = f"The price of {name} is unknown, so the cost limit is off. Set model.price."
+        uncounted = f"{name} reported no usage, so the cost is unknown and the cost limit is off."
+        session.show(Progress(uncounted if reply.usage == Usage() else unpriced))
 
 
 def _with_own_ids(calls: tuple[ToolCall, ...], taken: set[str]) -> tuple[ToolCall, ...]:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from treadle.core import wording
 from treadle.core.cancel import Cancel
+from treadle.core.decide import fault_of
 from treadle.core.events import OutputKept, ToolCall, ToolFinished, ToolStarted
 from treadle.core.text import one_line
 from treadle.core.transcript import call_text
@@ -58,8 +59,8 @@ def _vet(parts: Parts, call: ToolCall) -> ToolCall | ToolResult:
     if started := turn.started.get(call.id):
         tool = parts.toolbox.tools.get(call.name)
         return started.call if tool and (tool.read_only or tool.idempotent) else _UNKNOWN
-    if reply.stop in ("cut", "malformed"):
-        return ToolResult(parts.reword(reply, reply.problem or wording.CUT_REPLY), "invalid")
+    if fault := fault_of(reply):
+        return ToolResult(parts.reword(reply, fault), "invalid")
     if most and call not in reply.calls[:most]:
         return ToolResult(f"Not run: a reply may make at most {most} calls. Send this one again.", "rejected")
     try:

@@ -35,7 +35,7 @@ def drive(parts: Parts, cancel: Cancel) -> Stop:
                     return stop
     except Cancelled:
         if cancel.ended and not cancel.cancelled:
-            return Stop("TimeExceeded", "The turn ran out of time (agent.wall_time_limit_seconds).")
+            return Stop("TimeExceeded", f"The turn ran out of time{' (agent.wall_time_limit_seconds)' * bool(limit)}.")
         return Stop("Interrupted", "The turn was interrupted.")
     except ModelError as error:
         return Stop("ModelError", str(error), error.kind)

@@ -18,6 +18,7 @@ class Parts(Struct, frozen=True):
     settings: AgentSettings
     context: ContextSettings
     model: Model
+    window: int | None  # from the settings, which a model that was handed over does not know
     toolbox: Toolbox
     environment: Environment | None
     permissions: Permissions

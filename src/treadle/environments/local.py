@@ -38,7 +38,10 @@ class LocalEnvironment(SupervisedEnvironment):
     def _ready(self, cancel: Cancel) -> None:
         """The supervisor waits for the first command, so a turn that only talks starts no process."""
         if not os.path.isdir(self.cwd):
-            raise EnvironmentLost(f"The working folder {self.cwd} no longer exists.")
+            raise EnvironmentLost(
+                f"The working folder {self.cwd} no longer exists. "
+                "Put it back, or give a new task in another with -c environment.cwd=FOLDER."
+            )
 
     def _open_link(self, cancel: Cancel) -> Link:
         return ProcessLink(self._shell(), self.host.variables)

@@ -4,6 +4,7 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import msgspec
 
@@ -15,7 +16,10 @@ from treadle.core.text import one_line, visible
 from treadle.core.transcript import call_text
 from treadle.frontends.launch import Launch
 
-_HINTS = {"ApprovalNeeded": " -y", "LimitsExceeded": " -l COST -c agent.step_limit=STEPS"}
+_RAISE_THE_LIMIT = {
+    "LimitsExceeded": " -l COST -c agent.step_limit=STEPS",
+    "TimeExceeded": " -c agent.wall_time_limit_seconds=SECONDS",
+}
 
 
 def run(launch: Launch, as_json: bool) -> int:
@@ -23,6 +27,8 @@ def run(launch: Launch, as_json: bool) -> int:
     with on_signals(cancel.cancel) as received, launch.open(launch.session, on_event=_report) as agent:
         if as_json:
             agent.session.listeners.insert(0, lambda item: _print_json(item, agent.session.name))
+        if agent.session.id and agent.session.folder != Path.cwd().resolve():
+            _say(f"This session's folder is {agent.session.folder}.")
         try:
             if launch.resume:
                 result = agent.resume(launch.task or "", cancel=cancel)
@@ -36,7 +42,8 @@ def run(launch: Launch, as_json: bool) -> int:
             raise StorageError(f"{error}\nTo go on: {launch.command_to_go_on(agent)}") from error
         if not result.ok:
             _say(f"{result.status}: {result.text}")
-            hint = _HINTS.get(result.status) or " -y" * (agent.permissions.mode == "yolo")
+            needs_yolo = result.status == "ApprovalNeeded" or agent.permissions.mode == "yolo"
+            hint = " -y" * needs_yolo + _RAISE_THE_LIMIT.get(result.status, "")
             _say(f"To go on: {launch.command_to_go_on(agent)}{hint}")
         elif not as_json:
             _print_answer(result)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from treadle.core.errors import StorageError
+from treadle.core.errors import ConfigError, StorageError
 from treadle.core.search import FTS_TOKENIZER
 from treadle.system import open_private
 
@@ -117,6 +117,10 @@ class Database:
             code = getattr(error, "sqlite_errorcode", 0) & 0xFF
             cure = _CURES.get(code, _NO_ACCESS if code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN) else "")
             raise StorageError(f"Cannot use the journal {self.path}: {error}. {cure}".strip()) from error
+        except UnicodeEncodeError as error:
+            raise ConfigError(
+                f"{error.object!r} is not UTF-8, so the journal cannot take it. Rename or retype it."
+            ) from None
         except OSError as error:
             import errno
 

@@ -47,7 +47,7 @@ class Journal:
     def sessions(self, user: str = DEFAULT_USER, folder: Path | None = None, limit: int = 0) -> list[SessionInfo]:
         """The user's sessions, the latest first."""
         condition = "WHERE user = ? AND folder = coalesce(?, folder) ORDER BY updated DESC LIMIT ?"
-        return self._select(condition, check_name(user, "user"), folder and str(folder), limit or -1)
+        return self._select(condition, check_name(user, "user"), folder and str(folder), min(limit, 2**62) or -1)
 
     def find(self, name: str, user: str = DEFAULT_USER) -> SessionInfo | None:
         return next(iter(self._select("WHERE user = ? AND name = ?", check_name(user, "user"), check_name(name))), None)

@@ -62,7 +62,7 @@ def examine(specs: Sequence[Spec]) -> Iterator[Finding]:
         yield _try("keys", _keys)
         yield _try("model", partial(_model, config))
         settings, has_shell = config.settings.environment, "bash" in config.settings.agent.tools
-        variables = for_commands(config.variables, settings.forward_env)
+        variables = for_commands(config.variables, settings.forward_env, config.key_variables)
     chosen = settings.environment_class if has_shell else None
     for name, kind in (("shell", "local"), ("sandbox", "bubblewrap")):
         tried = settings if kind == chosen else EnvironmentSettings(environment_class=kind)
