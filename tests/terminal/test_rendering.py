@@ -98,6 +98,16 @@ def test_names_from_code_keep_their_marks():
     assert plain("See __init__.py, a_b_c and Vec<T>.") == ["See __init__.py, a_b_c and Vec<T>."]
 
 
+def test_the_stars_of_products_and_patterns_are_no_emphasis():
+    literal = "2*3*4, a**b**c, (x)*y*z, src/*.py or tests/*.py"
+    assert plain(f"{literal}; *a* (**b**) 是**重点**", width=80) == [f"{literal}; a (b) 是重点"]
+
+
+def test_a_long_command_breaks_before_a_space():
+    rows = blocks.call_rows(ToolCall("bash", {"command": "make everything && rm -r /tmp/abc /x"}), 19)
+    assert [row.plain for row in rows] == ["$ make everything", "↪  && rm -r", "↪  /tmp/abc /x"]
+
+
 def test_code_is_left_as_it_is_and_a_string_may_span_lines():
     rows = render('````python\n"""\nif **x**\n```\n"""\nif x\n````\nafter')
     assert [row.plain for row in rows] == ['  """', "  if **x**", "  ```", '  """', "  if x", "after"]

@@ -9,7 +9,7 @@ from rich.text import Text
 from treadle.core.events import ToolCall
 from treadle.core.text import visible
 from treadle.core.transcript import command_of
-from treadle.frontends.terminal.layout import Highlighter, chop, clip, hang, wrap
+from treadle.frontends.terminal.layout import Highlighter, chop, chop_before_spaces, clip, hang, wrap
 from treadle.workspace.checkpoints import Change
 
 _COLOUR_CODE = re.compile(r"\x1b\[[\d;]*[mK]")
@@ -36,7 +36,7 @@ def call_rows(call: ToolCall, width: int, most_lines: int | None = None) -> list
     rows: list[Text] = []
     for line in lines[:most_lines]:
         mark = "  " if rows else "• " if command is None else "$ "
-        pieces = chop(highlighter.colour(_spelled_out(line)), width - 2)
+        pieces = chop_before_spaces(highlighter.colour(_spelled_out(line)), width - 2)
         if most_lines and len(pieces) > most_lines:
             pieces[most_lines - 1 :] = [Text("…", "dim")]
         rows += hang(Text(mark, "bold yellow"), Text("↪ ", "dim"), pieces)

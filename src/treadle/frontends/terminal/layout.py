@@ -1,5 +1,6 @@
 """Text into rows that fit the window. Colours are the terminal's own sixteen, so they suit any theme."""
 
+import re
 from functools import lru_cache
 from itertools import accumulate
 
@@ -50,6 +51,18 @@ def chop(line: Text, width: int) -> list[Text]:
     """Break at the edge, and lose no space."""
     line.expand_tabs(4)
     return list(line.divide(accumulate(map(len, chop_cells(line.plain, max(width, 2))[:-1]))))
+
+
+def chop_before_spaces(line: Text, width: int) -> list[Text]:
+    """Keep words such as `&&` whole. The space starts the next row, where it can be seen."""
+    line.expand_tabs(4)
+    plain, cuts = line.plain, [0]
+    while cuts[-1] < len(plain):
+        ahead = plain[cuts[-1] : cuts[-1] + 2 * width]
+        fits = len(next(filter(None, chop_cells(ahead, width)), ahead))  # marks of no width make no piece
+        gaps = [gap.start() for gap in re.finditer(" +", ahead) if fits // 2 < gap.start() <= fits < len(ahead)]
+        cuts.append(cuts[-1] + max(gaps, default=fits))
+    return list(line.divide(cuts[1:-1]))
 
 
 def clip(line: Text, width: int) -> Text:

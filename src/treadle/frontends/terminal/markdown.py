@@ -22,6 +22,7 @@ _RULE = re.compile(r" {0,3}([-*_])(?: *\1){2,} *")
 _OPENING = re.compile(
     r"(?P<quote>(?: {0,3}> ?)*)(?P<indent> *)(?:(?P<heading>#{1,6}) +|(?P<item>[-*+]|\d{1,9}[.)]) +)?"
 )
+_BEFORE_A_LITERAL_STAR = re.compile(r"[\w/)*]", re.ASCII)  # as in 2*3*4 and src/*.py
 _STYLES = {"strong": "bold", "em": "italic", "s": "strike", "a": "underline"}
 _PIECE = 600  # characters of an unfinished line that may wait
 _LONGEST_TABLE = 200
@@ -173,16 +174,21 @@ def _safe_cut(source: str) -> int:
 
 def _inline(tokens: Sequence[Token]) -> Text:
     """A link shows its address, since its words may say anything."""
-    text, opened = Text(), list[tuple[Token, int]]()
+    text, opened = Text(), list[tuple[Token, int | None]]()
     for token in tokens:
         if token.markup == "__":  # far more often Python's than an emphasis
             text.append("__")
             continue
         if token.nesting > 0:
-            opened.append((token, len(text)))
+            is_literal = token.markup[:1] == "*" and bool(_BEFORE_A_LITERAL_STAR.match(text.plain[-1:]))
+            text.append(token.markup * is_literal)
+            opened.append((token, None if is_literal else len(text)))
             continue
         if token.nesting < 0:
             token, start = opened.pop()
+            if start is None:
+                text.append(token.markup)
+                continue
             text.stylize(_STYLES[token.tag], start)
         else:
             start = len(text)
