@@ -44,6 +44,26 @@ def test_a_first_run_without_a_key_offers_the_demo(talk, cli):
     assert "window-1" not in cli.run(None, ["sessions", "list"]).stdout
 
 
+def test_a_first_run_asks_for_provider_model_and_key_and_the_second_does_not(talk, cli):
+    cli.extra_env |= {
+        "OPENAI_API_KEY": "",
+        "ANTHROPIC_API_KEY": "",
+        "PYTHON_KEYRING_BACKEND": "keyring.backends.fail.Keyring",
+    }
+    key, first = "sk-typed-0123456789abcdefghij", talk(model=())
+    for question, answer in [("Provider", "openai"), ("Model", "gpt-4o"), ("(not shown)", key)]:
+        first.until(lambda: question in first.cursor_line)  # noqa: B023
+        first.press(answer + "\r")
+    first.ready()
+    for terminal in (first, talk(model=())):
+        terminal.enter("hello")
+        terminal.sees("Fine.")
+        [request] = terminal.requests
+        assert (request.body["model"], request.headers["authorization"]) == ("gpt-4o", f"Bearer {key}")
+        assert key not in terminal.raw
+    assert cli.files_holding(key) == [cli.home / "treadle" / ".env"]
+
+
 def test_an_unknown_command_is_never_sent_but_a_path_is(talk):
     terminal = talk()
     for text in ("/sesions", "/", "/undo everything", "/switch", "/switch \x16\x07", "/redo", "/compact", "/fork"):
@@ -88,7 +108,7 @@ def test_a_turn_ends_with_its_files_and_can_be_taken_back(talk, cli):
     terminal.enter("/diff")
     terminal.sees("-old\n+new")
     terminal.enter("/undo")
-    terminal.sees("restored    a.txt")
+    terminal.sees("Took back “change it”\n  restored    a.txt")
     assert (cli.work / "a.txt").read_text() == "old\n"
     terminal.enter("/redo")
     terminal.sees("restored    a.txt", 2)

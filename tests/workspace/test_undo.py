@@ -1,7 +1,7 @@
 """Taking a turn back from the command line."""
 
 from support.endpoint import Endpoint, Reply, bash
-from support.runner import commit_all, git
+from support.runner import commit_all, git, wait_for
 
 
 def files(cli):
@@ -38,7 +38,11 @@ def test_undo_takes_back_the_conversation_and_names_what_it_left_alone(cli):
     repository(cli)
     turn(cli, "A regrettable task.", "echo new > added; rm untracked")
     (cli.work / "added").write_text("edited since\n")
-    assert "added" in cli.run(None, ["undo", "s"]).output
+    assert cli.run(None, ["undo", "s"]).stdout.splitlines() == [
+        "In s, took back “A regrettable task.”",
+        "  restored    untracked",
+        "  left alone  added (changed since, or too large to keep)",
+    ]
     assert files(cli) == {"tracked": "committed\n", "untracked": "an hour of work\n", "added": "edited since\n"}
     assert "regrettable" not in turn(cli, "Another.")[1]
 
@@ -54,3 +58,21 @@ def test_a_turn_goes_on_when_no_checkpoint_can_be_taken(cli):
     (cli.work / ".git/index").write_text("damaged")
     run, _ = turn(cli, "Go.", "touch added")
     assert "git status" in run.stderr and "added" in files(cli)
+
+
+def test_undo_says_when_it_cannot_bring_files_back(cli):
+    turn(cli, "Outside git.", "touch added")
+    said = cli.run(None, ["undo", "s"]).stdout
+    assert "“Outside git.”" in said and "stays changed" in said and "added" in files(cli)
+
+
+def test_after_a_kill_undo_says_that_later_edits_went_too_and_redo_returns_them(cli):
+    repository(cli)
+    with Endpoint(lambda _: bash("touch added; sleep 60")) as endpoint:
+        process = cli.start(endpoint, [*cli.task_args(), "-s", "s"])
+        assert wait_for((cli.work / "added").exists)
+        process.kill()
+        process.wait()
+    (cli.work / "untracked").write_text("another hour\n")
+    assert "killed" in cli.run(None, ["undo", "s"]).stdout and "added" not in files(cli)
+    assert cli.run(None, ["redo", "s"]).code == 0 and files(cli)["untracked"] == "another hour\n"

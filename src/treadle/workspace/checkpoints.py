@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from treadle.core.errors import TreadleError
 from treadle.core.events import Checkpointed
+from treadle.core.text import one_line
 from treadle.system import config_folder, data_folder
 from treadle.workspace.repository import repository_root
 
@@ -35,11 +36,15 @@ class Change(Struct, frozen=True):
 class Restored(Struct, frozen=True):
     restored: list[str]
     left_alone: list[str]  # changed since, or not held by one of the two checkpoints
+    task: str = ""  # of the turn
+    caveat: str = ""
 
-    def lines(self) -> list[str]:
-        """What became of each file, for the user."""
-        alone = [f"  left alone  {path} (changed since, or too large to keep)" for path in self.left_alone]
-        return [f"  restored    {path}" for path in self.restored] + alone
+    def report(self, done: str) -> str:
+        """Which turn it was and what became of each file, for the user."""
+        lines = [f"{done} “{one_line(self.task, 60)}”"]
+        lines += [f"  restored    {path}" for path in self.restored]
+        lines += [f"  left alone  {path} (changed since, or too large to keep)" for path in self.left_alone]
+        return "\n".join([*lines, self.caveat]).rstrip()
 
 
 class Checkpoints:

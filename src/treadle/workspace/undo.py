@@ -6,13 +6,24 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from treadle.core.errors import TreadleError
-from treadle.core.events import Checkpointed, Event, Progress, Redone, TurnStarted, Undone
+from treadle.core.events import (
+    Checkpointed,
+    Event,
+    Progress,
+    Redone,
+    ToolStarted,
+    TurnEnded,
+    TurnResumed,
+    TurnStarted,
+    Undone,
+)
 from treadle.core.state import standing
 from treadle.journal.session import Session
 from treadle.system import data_folder
 from treadle.workspace.checkpoints import Change, Checkpoints, Restored
 
 Span = tuple[Checkpointed, Checkpointed]
+NO_CHANGES = "No checkpoint shows a changed file. They are taken only in a git work tree."
 
 
 def _checkpoints(folder: str) -> Checkpoints:
@@ -89,21 +100,32 @@ def undo(session: Session) -> Restored:
     Recorder(session, None).close()
     if not (turns := _turns(_events(session))):
         raise TreadleError("There is no turn to undo.")
-    restored = _restore([(after, before) for before, after in reversed(_spans(turns[-1]))])
+    restored = _restore(turns[-1], [(after, before) for before, after in reversed(_spans(turns[-1]))])
     session.record(Undone())
-    return restored
+    return replace(restored, caveat=_caveat(turns[-1], restored))
+
+
+def _caveat(turn: list[Event], files: Restored) -> str:
+    if not _spans(turn) and any(isinstance(event, ToolStarted) and not event.read_only for event in turn):
+        return "It ran without a checkpoint, as outside a git work tree, so what its calls changed stays changed."
+    kinds = [type(event) for event in turn]
+    if files.restored and kinds.count(TurnEnded) <= kinds.count(TurnResumed):
+        return "That turn was killed, so your own edits since then counted as its work. Redo brings them back."
+    return ""
 
 
 def redo(session: Session) -> Restored:
     if not (undone := standing(_events(session))[1]):
         raise TreadleError("There is nothing to redo. A turn can be redone only until the next input.")
-    restored = _restore(_spans(undone[-1]))
+    restored = _restore(undone[-1], _spans(undone[-1]))
     session.record(Redone())
     return restored
 
 
-def _restore(moves: list[Span]) -> Restored:
+def _restore(turn: list[Event], moves: list[Span]) -> Restored:
     """Span by span, so that what the user did while the turn stood still is not taken for the agent's work."""
     done = [_checkpoints(current.folder).restore(current.tree, wanted.tree) for current, wanted in moves]
     left_alone = {path for part in done for path in part.left_alone}
-    return Restored(sorted({path for part in done for path in part.restored} - left_alone), sorted(left_alone))
+    restored = {path for part in done for path in part.restored} - left_alone
+    task = next((event.task for event in turn if isinstance(event, TurnStarted)), "")
+    return Restored(sorted(restored), sorted(left_alone), task)

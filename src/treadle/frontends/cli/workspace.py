@@ -24,7 +24,7 @@ def diff_command(journal: Journal, user: str, name: str | None, whole_session: b
     """Print, as a patch, the latest turn that changed files. By default, of the latest session in this folder."""
     patch = undo.diff(journal.events(name or latest_here(journal, user), user), whole_session)
     if not patch:
-        click.echo("No changes are recorded. treadle tracks them inside a git work tree.", err=True)
+        click.echo(undo.NO_CHANGES, err=True)
     elif sys.stdout.isatty():
         for line in visible(patch.decode(errors="replace")).splitlines():
             click.secho(line, fg={"+": "green", "-": "red", "@": "cyan"}.get(line[:1]))
@@ -36,20 +36,18 @@ def diff_command(journal: Journal, user: str, name: str | None, whole_session: b
 @_session_options
 def undo_command(journal: Journal, user: str, name: str | None) -> None:
     """Take back the latest turn: its files, and its part of the conversation."""
-    _move(journal, user, name, undo.undo, "Took back the latest turn")
+    _move(journal, user, name, undo.undo, "took back")
 
 
 @click.command()
 @_session_options
 def redo_command(journal: Journal, user: str, name: str | None) -> None:
     """Bring back the turn that was undone."""
-    _move(journal, user, name, undo.redo, "Brought back the turn")
+    _move(journal, user, name, undo.redo, "brought back")
 
 
 def _move(journal: Journal, user: str, name: str | None, move: Callable[[Session], Restored], done: str) -> None:
     info = journal.get(name or latest_here(journal, user), user)
     with closing(Session(journal, info.name, user, Path(info.folder))) as session:
         files = move(session)
-    lines = [f"{done} of {info.name}." + " No file was changed." * (not files.restored)]
-    lines += files.lines()
-    click.echo(visible("\n".join(lines)))
+    click.echo(visible(files.report(f"In {info.name}, {done}")))

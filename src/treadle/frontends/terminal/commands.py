@@ -13,7 +13,7 @@ from treadle.core.settings import Mode
 from treadle.core.state import Spending
 from treadle.core.text import one_line
 from treadle.frontends.terminal.status import dollars, duration
-from treadle.workspace.checkpoints import Restored
+from treadle.workspace.undo import NO_CHANGES
 
 if TYPE_CHECKING:
     from treadle.frontends.terminal.conversation import Conversation
@@ -144,7 +144,7 @@ def _diff(talk: "Conversation", scope: str) -> None:
     if patch := talk.agent.diff(whole_session=bool(scope)):
         talk.view.patch(patch.decode(errors="replace"))
     else:
-        talk.view.say("No changes are recorded. treadle tracks them inside a git work tree.")
+        talk.view.say(NO_CHANGES)
 
 
 def _output(talk: "Conversation", back: str) -> None:
@@ -164,16 +164,12 @@ def _output(talk: "Conversation", back: str) -> None:
 
 
 def _undo(talk: "Conversation", _: str) -> None:
-    _report(talk, "Took back the latest turn. /redo returns it.", talk.agent.undo())
+    talk.view.say(talk.agent.undo().report("Took back"))
+    talk.interrupted = False
 
 
 def _redo(talk: "Conversation", _: str) -> None:
-    _report(talk, "Brought back the turn.", talk.agent.redo())
-
-
-def _report(talk: "Conversation", done: str, files: Restored) -> None:
-    talk.interrupted = False
-    talk.view.say("\n".join([done, *files.lines()]))
+    talk.view.say(talk.agent.redo().report("Brought back"))
 
 
 COMMANDS = {
