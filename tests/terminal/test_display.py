@@ -98,3 +98,20 @@ def test_the_first_prompt_needs_no_renderer():
     probe = "import sys, treadle.frontends.terminal; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True, check=True).stdout.split()
     assert not {"rich", "markdown_it", "pygments.lexers"} & set(loaded)
+
+
+def test_a_dumb_terminal_gets_plain_text_or_the_cure(talk, cli):
+    cli.extra_env["TERM"] = "dumb"
+    with_task, without = talk(bash("true"), Reply("Fine."), flags=["-y", "go"]), talk()
+    assert with_task.exit_code() == 0 and "Fine." in with_task.text
+    assert without.exit_code() == 2 and "TERM=xterm" in without.text
+    assert "\x1b" not in with_task.raw + without.raw
+
+
+def test_an_ascii_locale_garbles_no_file_and_stops_nothing(talk, cli):
+    cli.extra_env |= {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    (cli.work / "AGENTS.md").write_text("Sign as 张伟.", "utf-8")
+    (cli.work / "mine.yaml").write_text("agent:\n  system_template: Grüße\n", "utf-8")
+    terminal = talk(Reply("Café 🎉 it is."), flags=["go", "-c", "mine.yaml", "--exit-immediately"])
+    assert terminal.exit_code() == 0 and "it is." in terminal.text
+    assert "张伟" in terminal.requests[0].text and "Grüße" in terminal.requests[0].text

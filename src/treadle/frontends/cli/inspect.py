@@ -1,5 +1,6 @@
 """treadle inspect."""
 
+import os
 import sys
 from contextlib import closing
 
@@ -19,7 +20,7 @@ def command(journal: Journal, user: str, target: str | None, reasoning: bool) ->
     from treadle.frontends.inspector.runs import Shelf
 
     with closing(Shelf(journal, user, target)) as shelf:
-        if not (sys.stdin.isatty() and sys.stderr.isatty()):
+        if not (sys.stdin.isatty() and sys.stderr.isatty()) or os.environ.get("TERM") == "dumb":
             raise ConfigError("The inspector needs a terminal. Without one, use `treadle sessions show` or `export`.")
         from treadle.frontends.inspector.app import Inspector
 

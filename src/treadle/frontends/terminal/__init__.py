@@ -6,8 +6,11 @@ Only prompt_toolkit is loaded before the first prompt. `view` and what it import
 from contextlib import closing
 
 from msgspec.structs import replace
+from prompt_toolkit.utils import is_dumb_terminal
 
 from treadle.config.layers import Config
+from treadle.core.errors import ConfigError
+from treadle.frontends import unattended
 from treadle.frontends.cli.common import DEMO_JOURNAL
 from treadle.frontends.launch import Launch
 from treadle.frontends.terminal.conversation import Conversation
@@ -19,6 +22,13 @@ _DEMO_SESSION = "window-1"
 
 def run(launch: Launch) -> int:
     """Hold a conversation, and return the exit code."""
+    if is_dumb_terminal():
+        if launch.task or launch.resume:
+            return unattended.run(launch, as_json=False)
+        raise ConfigError(
+            "TERM says that this terminal cannot move its cursor, which a conversation needs. "
+            'Give a task, as in `treadle -s NAME "…"`, or set TERM=xterm if it can.'
+        )
     if _lacks_a_model(launch):
         from treadle.frontends.setup import first_run
 
