@@ -101,6 +101,29 @@ def test_later_commits_are_erased_unless_the_repository_is_the_users_own(cli, ba
     assert FIX_MESSAGE in git(own, "log", "--all")
 
 
+@pytest.mark.parametrize("spec", ["environment.cwd=/tset", 'environment.run_args=["--user", "1000"]'])
+def test_nothing_is_spent_where_git_cannot_hide_the_later_commits(batch, image, spec):
+    run = batch.run(None, jobs(1, image=image), spec, environment="docker")
+    assert (batch.result()["status"], batch.patches) == ("EnvironmentLost", {})
+    assert "run.hide_future_commits needs git and a repository" in run.stderr and "fatal: " in run.stderr
+
+
+def test_instances_of_both_image_families_run_at_once_each_in_its_own(batch, docker, image):
+    """The multilingual images set PATH in the image, where a login shell would reset it."""
+    files = {"/etc/profile": "PATH=/bin\n", "/root/.bashrc": "echo noise\n", "/opt/go/go": "#!/bin/sh\n"}
+    multilingual = docker.image(
+        "multilingual",
+        ["ENV PATH=/opt/go:/usr/bin:/bin"],
+        lambda rootfs: repository(rootfs / "testbed", {"main.go": ""}),
+        copies=GIT,
+        files=files,
+    )
+    rows = [row | {"image": (image, multilingual)[n % 2]} for n, row in enumerate(jobs(4))]
+    with Endpoint(steps(submit("{ command -v python || command -v go; }"))) as endpoint:
+        batch.run(endpoint, rows, workers=4, environment="docker")
+    assert [patch for _, patch in sorted(batch.patches.items())] == ["/opt/env/python\n", "/opt/go/go\n"] * 2
+
+
 def test_later_commits_stay_on_this_machine(cli, batch, origins):
     own = shutil.copytree(origins / "job-0", cli.root / "own")
     with Endpoint(steps(submit())) as endpoint:

@@ -151,6 +151,11 @@ def test_a_fault_in_a_table_names_the_line_where_its_row_begins(tmp_path):
         loaded(tmp_path / "rows.csv")
 
 
+def test_a_table_may_have_a_space_after_each_comma(tmp_path):
+    (tmp_path / "rows.csv").write_text('instance_id, problem_statement\na, "one, two"\n')
+    assert loaded(tmp_path / "rows.csv") == [{"instance_id": "a", "problem_statement": "one, two"}]
+
+
 def test_a_template_that_fails_on_one_row_names_it(batch):
     run = batch.run(None, [*jobs(1, repo="a"), jobs(2)[1]], "run.env_startup_command=echo {{repo}}")
     assert run.code == 2 and "line 2" in run.stderr and "'repo' is undefined" in run.stderr
@@ -198,7 +203,7 @@ def test_a_selection_that_cannot_work_is_refused(batch, flags):
         ({}, [], "docker.io/swebench/sweb.eval.x86_64.own_1776_name-1:latest"),
         ({"image": "new", "image_name": "old"}, [], "new"),
         ({"image": None, "image_name": "old"}, ["environment.image=mine"], "old"),
-        ({"docker_image": "older"}, [], "older"),
+        ({"image": " ", "docker_image": "older "}, [], "older"),
         ({"lang": "go"}, ["environment.image=mine/{{lang}}"], "mine/go"),
         ({"image_name": "host:5000/x"}, ["programbench"], "host:5000/x:task_cleanroom_v6"),
         ({"image": "unused"}, ["environment.environment_class=local"], None),

@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import tarfile
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -126,6 +127,33 @@ def test_a_diff_that_cannot_be_taken_is_not_an_empty_patch(cli, batch):
     with Endpoint(steps("echo b > a.txt; rm -rf .git")) as endpoint:
         run = batch.run(endpoint, jobs(1), "agent.step_limit=1")
     assert batch.patches == {} and "repository is gone" in run.stderr
+
+
+@pytest.mark.parametrize("why", ["not a git repository", "ignores this folder", "bad config line"])
+def test_a_folder_that_git_cannot_follow_gives_no_empty_patch(cli, batch, why):
+    (cli.work / "task").mkdir()
+    if why != "not a git repository":
+        repository(cli.work, {".gitignore": "task/\n"})
+    if why == "bad config line":
+        (cli.work / ".git/config").write_text("[")
+    with Endpoint(steps("echo b > a.txt")) as endpoint:
+        refused = batch.run(endpoint, jobs(1), "environment.cwd=task", "run.prediction=diff")
+        assert refused.code == 1 and why in refused.stderr and not endpoint.requests
+        batch.run(endpoint, jobs(1), "environment.cwd=task", "agent.step_limit=1")
+    assert batch.patches == {} and why in batch.result()["flags"][0]
+
+
+def test_the_manuals_start_up_command_spares_the_repository_around_it(cli, batch, tmp_path):
+    manual = (Path(__file__).parents[2] / "docs/batches.md").read_text()
+    (tmp_path / "tasks.yaml").write_text(manual.split("```yaml")[1].split("```")[0])
+    repository(cli.work, {"a.txt": "a\n"})
+    (cli.work / "a.txt").write_text("not yet committed\n")
+    rows = jobs(2, repo=str(cli.work), check_command="true")
+    rows[0]["repo"] = "missing"
+    with Endpoint(steps("echo b > a.txt", submit())) as endpoint:
+        batch.run(endpoint, rows, str(tmp_path / "tasks.yaml"))
+    assert list(batch.patches) == ["job-1"] and batch.patches["job-1"].endswith("-a\n+b\n")
+    assert (cli.work / "a.txt").read_text() == "not yet committed\n"
 
 
 def test_the_diff_is_taken_in_a_sandbox_whose_repository_is_read_only(cli, batch):

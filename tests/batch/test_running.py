@@ -59,6 +59,20 @@ def test_each_instance_gets_its_own_folder_and_start_up(cli, batch):
     assert batch.patches == {row["instance_id"]: row["word"] + "\n" for row in rows}
 
 
+@pytest.mark.parametrize("cwd", [".", "{{instance_id}}"])
+def test_no_instance_works_among_the_batchs_own_files(cli, batch, cwd):
+    batch.folder = cli.work
+    run = batch.run(None, jobs(1), f"environment.cwd={cwd}")
+    assert run.code == 2 and "batch's own files" in run.stderr and not list(cli.work.iterdir())
+
+
+def test_a_later_attempt_in_the_folder_of_an_earlier_one_is_warned_of(batch):
+    specs = "environment.cwd={{instance_id}}", "run.env_startup_command=true"
+    with Endpoint(own_patch) as endpoint:
+        runs = [batch.run(endpoint, jobs(2), *specs, flags=["--attempts", attempts]) for attempts in "12"]
+    assert ["share the folder" in run.stderr for run in runs] == [False, True]
+
+
 @pytest.mark.parametrize("spec", ["environment.cwd={{instance_id}}", "run.env_startup_command=ls {{instance_id}}"])
 def test_a_failure_of_the_environment_costs_nothing_and_is_retried(cli, batch, spec):
     (cli.work / "job-0").mkdir()
@@ -167,11 +181,33 @@ def test_other_settings_are_refused_unless_the_user_says_so(batch, flags, named)
     assert [job_of(request) for request in endpoint.requests] == [0, 1, 0, 1]
 
 
-def test_another_task_under_the_same_id_is_refused(batch):
+@pytest.mark.parametrize("column", ["problem_statement", "check_command"])
+def test_a_changed_row_is_refused_until_the_user_has_once_said_so(batch, column):
+    changed = jobs(1, **{column: "false"})
     with Endpoint(own_patch) as endpoint:
         batch.run(endpoint, jobs(1))
-        run = batch.run(endpoint, jobs(1, problem_statement="Something else."))
-    assert run.code == 2 and "task of job-0" in run.stderr
+        run = batch.run(endpoint, changed)
+        assert run.code == 2 and "of job-0 have changed" in run.stderr
+        assert [batch.run(endpoint, changed, flags=flags).code for flags in (["--allow-changes"], [])] == [0, 0]
+    assert len(endpoint.requests) == 1
+
+
+def test_an_unfinished_instance_whose_task_has_changed_starts_afresh(batch):
+    with Endpoint(counting(1)) as endpoint:
+        assert batch.run(endpoint, jobs(1), flags=["--total-call-limit", "1"]).code == 3
+        assert batch.run(endpoint, jobs(1, problem_statement="Job <7>.")).code == 0
+    assert batch.patches == {"job-0": "patch-7\n"}
+
+
+def test_a_redo_that_is_cut_short_leaves_no_result_of_the_old_model(batch):
+    other = ["-m", "openai/gpt-4.1"]
+    with Endpoint(own_patch) as endpoint:
+        batch.run(endpoint, jobs(3))
+        cut = batch.run(endpoint, jobs(3), flags=[*other, "--redo-existing", "--total-call-limit", "4"])
+        assert "without --redo-existing" in cut.stderr and list(batch.patches) == ["job-0"]
+        batch.run(endpoint, jobs(3), flags=other)
+    assert {batch.result(name)["model"] for name in batch.patches} == {"openai/gpt-4.1"}
+    assert len(endpoint.requests) == 6
 
 
 @pytest.mark.parametrize(
@@ -248,7 +284,7 @@ def test_a_second_interrupt_or_a_termination_stops_and_saves(cli, batch, signals
         assert wait_for((cli.work / "pid").read_text)
         for number in signals:
             os.killpg(process.pid, number)
-            assert wait_for(lambda: (batch.folder / "minisweagent.log").read_text().count("\n") > 2)
+            assert wait_for(lambda: (batch.folder / "minisweagent.log").read_text().count("\n") > 1)
         assert cli.finish(process).code == 128 + signals[0]
         pid = (cli.work / "pid").read_text()
         assert not alive(int(pid)) and f"+{pid}".encode() in batch.diff() and batch.patches == {}

@@ -23,8 +23,9 @@ def save_diff(
     repository: Repository, start: str, path: Path, outcome: Outcome, secrets: Secrets, cancel: Cancel
 ) -> str:
     """Write the exact bytes, and return the same change as text."""
-    if not (end := repository.snapshot(cancel)):
-        raise TransferError("The git repository is gone.")
+    if why := repository.absence(cancel):
+        raise TransferError(f"The repository is gone: {why}")
+    end = repository.snapshot(cancel)
     exact, with_keys = patches.without_keys(repository.diff(start, end, cancel), secrets)
     write_file(path, exact)
     outcome.left_out = [*with_keys, *repository.excluded(start, end, cancel)][:_MOST_NAMES]

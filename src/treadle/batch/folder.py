@@ -29,11 +29,11 @@ LOG = "minisweagent.log"
 
 class Manifest(Struct):
     settings: Json = {}
-    jobs: list[str] = []  # all that were ever asked for here
+    jobs: dict[str, str] = {}  # a digest of each that was ever asked for here
 
 
 class BatchFolder:
-    """One process at a time holds it. Its threads may all call `record`, `forget` and `log`."""
+    """One process at a time holds it. Its threads may all call `record` and `log`."""
 
     def __init__(self, root: Path) -> None:
         self.root = root.expanduser().resolve()
@@ -68,56 +68,52 @@ class BatchFolder:
         ours = {session.name for session in self.journal.sessions()} | self.outcomes.keys()
         return {name: prediction for name, prediction in (found or {}).items() if name not in ours}
 
-    def unfinished(self, jobs: Sequence[Job], redo: Iterable[str], keep: Iterable[str]) -> list[Job]:
-        """What is to run. Earlier failures go last, so that one which stops the batch cannot starve the rest."""
-        again, left = set(redo), set(keep)
+    def has_finished(self, job: Job) -> bool:
+        outcome = self.outcomes.get(job.name)
+        return outcome.finished if outcome else job.name in self._foreign
 
-        def is_due(job: Job) -> bool:
-            if not (outcome := self.outcomes.get(job.name)):
-                return "all" in again or job.name not in self._foreign
-            return outcome.status not in left and (not outcome.finished or bool({"all", outcome.status} & again))
-
-        def has_failed(job: Job) -> bool:
-            outcome = self.outcomes.get(job.name)
-            return bool(outcome and not outcome.finished and outcome.status != "Interrupted")
-
-        return sorted(filter(is_due, jobs), key=has_failed)
+    def status_of(self, job: Job) -> str:
+        return outcome.status if (outcome := self.outcomes.get(job.name)) else ""
 
     def adopt(self, settings: Json, jobs: Sequence[Job], redone: Sequence[Job], allow_changes: bool) -> None:
-        """Refuse to mix in one folder the results of different settings or tasks."""
+        """Refuse to mix in one folder the results of different settings or rows.
+
+        What is to be redone is dropped now, so that no result of the old settings outlives a run that is cut short.
+        """
         manifest = read_record(self.root / MANIFEST, Manifest) or Manifest(settings)
-        kept = set(manifest.jobs) - {job.name for job in redone}
+        kept = manifest.jobs.keys() - {job.name for job in redone}
+        digests = {job.name: digest(job) for job in jobs}
         changes = [
             f"{key} was {_brief(manifest.settings.get(key))} and is now {_brief(settings.get(key))}"
             for key in sorted({*settings, *manifest.settings})
             if settings.get(key) != manifest.settings.get(key)
-        ]
-        changes += [
-            f"the task of {job.name} is another"
+        ] or [
+            f"the task, image or commands of {job.name} have changed"
             for job in jobs
-            if job.name in kept and (done := self.outcomes.get(job.name)) and done.task_digest != digest(job.task)
+            if job.name in kept and self.has_finished(job) and digests[job.name] != manifest.jobs[job.name]
         ]
         if changes and kept and not allow_changes and bill_of(self.journal).calls:
             raise ConfigError(
                 f"{self.root} holds a batch that ran differently: {'; '.join(changes[:5])}. "
                 "Choose another -o, or add --allow-changes to go on here all the same."
             )
-        self._settings_digest = digest(settings)
-        names = list(dict.fromkeys([*manifest.jobs, *(job.name for job in jobs)]))
-        write_file(self.root / MANIFEST, indented(Manifest(settings, names)))
-        self._stale = {1, *(job.attempt for job in jobs)}
-
-    def forget(self, job: Job) -> None:
-        forget(self.root, job)
-        with self._lock:
+        for job in redone:
+            forget(self.root, job)
             self.outcomes.pop(job.name, None)
             self._foreign.pop(job.name, None)
-            self._stale.add(job.attempt)
+        self._settings_digest = digest(settings)
+        write_file(self.root / MANIFEST, indented(Manifest(settings, manifest.jobs | digests)))
+        self._stale = {1, *(job.attempt for job in jobs)}
+
+    def unfinished(self, jobs: Sequence[Job]) -> list[Job]:
+        """Earlier failures go last, so that one which stops the batch cannot starve the rest."""
+        due = (job for job in jobs if not self.has_finished(job))
+        return sorted(due, key=lambda job: self.status_of(job) not in ("", "Interrupted"))
 
     def record(self, job: Job, outcome: Outcome) -> None:
         sessions = takewhile(self.journal.find, map(job.session, count(1)))
         outcome.discarded_cost = sum(bill_of(self.journal, name).cost for name in sessions if name != outcome.session)
-        outcome.settings_digest, outcome.task_digest = self._settings_digest, digest(job.task)
+        outcome.settings_digest = self._settings_digest
         write_file(job_folder(self.root, job) / RESULT, indented(outcome))
         with self._lock:
             self.outcomes[job.name] = outcome
@@ -133,12 +129,12 @@ class BatchFolder:
             return
         with self._lock:
             attempts, self._stale = self._stale, set()
-            outcomes, foreign = list(self.outcomes.values()), dict(self._foreign)
+            outcomes = list(self.outcomes.values())
         try:
             for attempt in attempts:
                 own = _predictions(outcome for outcome in outcomes if outcome.attempt == attempt)
                 path = attempt_folder(self.root, attempt) / "preds.json"
-                write_file(path, indented(foreign | own if attempt == 1 else own))
+                write_file(path, indented(self._foreign | own if attempt == 1 else own))
             write_file(self._statuses, _statuses(outcomes))
         except BaseException:
             self._stale |= attempts

@@ -12,7 +12,7 @@ from treadle.agent.api import Agent, open_agent
 from treadle.batch import collect
 from treadle.batch.budget import Admit, Metered
 from treadle.batch.outcome import RESULT, Outcome, attempt_folder, read_record
-from treadle.batch.plan import Job
+from treadle.batch.plan import Job, digest
 from treadle.batch.repository import Repository
 from treadle.config.layers import Config
 from treadle.core.cancel import Cancel
@@ -49,7 +49,9 @@ class Marks(Struct):
     """What a job must remember across a kill, beside its session."""
 
     session: str
+    basis: str  # a digest of the task and the environment that it began with
     start: str | None = None  # the tree that the model began with
+    why_no_start: str = ""
     future_commits_hidden: bool = False
     collected: Outcome | None = None  # kept while the check runs, since that may change the files
 
@@ -105,10 +107,11 @@ def run_job(
             return instance.go_on() if agent.state.context.instructions else instance.begin()
 
     marks = read_record(job_folder(site.root, job) / MARKS, Marks)
-    if marks and (outcome := run(marks)):
+    basis = digest((job.task, job.environment, job.startup))
+    if marks and marks.basis == basis and (outcome := run(marks)):
         return outcome
     forget(site.root, job)
-    outcome = run(Marks(session or unused_session(site.journal, job)))
+    outcome = run(Marks(session or unused_session(site.journal, job), basis))
     assert outcome, "a new session has nothing to reattach to"
     return outcome
 
@@ -151,7 +154,7 @@ class _Instance:
         return self._finish(attached=True)
 
     def _prepare(self) -> None:
-        environment, cancel, marks = self._environment, self._site.cancel, self._marks
+        environment, cancel = self._environment, self._site.cancel
         if environment.folder and self._job.startup:
             with suppress(OSError):  # `start` says what is wrong
                 Path(environment.folder).mkdir(parents=True, exist_ok=True)
@@ -161,15 +164,25 @@ class _Instance:
             if code != 0:
                 how = "ran out of time (run.timeout)" if code is None else f"failed with exit code {code}"
                 raise EnvironmentLost(f"run.env_startup_command {how}. {output[-1000:]}".strip())
-        repository = self._repository()
-        in_container = environment.isolated and not environment.folder and self._agent.settings.environment.image
         try:
-            if self._run.hide_future_commits and in_container:
-                marks.future_commits_hidden = repository.hide_future(cancel.within(self._run.timeout))
-            marks.start = repository.snapshot(cancel.within(self._run.timeout))
+            self._mark_start(cancel.within(self._run.timeout))
         except Cancelled:
             cancel.check()
             raise EnvironmentLost("git ran out of time (run.timeout).") from None
+
+    def _mark_start(self, cancel: Cancel) -> None:
+        environment, marks, repository = self._environment, self._marks, self._repository()
+        in_container = environment.isolated and not environment.folder and self._agent.settings.environment.image
+        hides = self._run.hide_future_commits and in_container
+        marks.why_no_start = repository.absence(cancel)
+        if not marks.why_no_start:
+            marks.future_commits_hidden = bool(hides and repository.hide_future(cancel))
+            marks.start = repository.snapshot(cancel)
+        elif hides or self._run.prediction == "diff":
+            raise EnvironmentLost(
+                f"{'run.hide_future_commits' if hides else 'run.prediction=diff'} needs git and a repository. "
+                f"Change it, or check environment.cwd: {marks.why_no_start}"
+            )
 
     def _finish(self, attached: bool) -> Outcome:
         agent = self._agent
@@ -205,7 +218,7 @@ class _Instance:
             outcome.prediction_from = self._run.prediction
             if outcome.prediction_from == "submission" and ended.status != "Submitted":
                 outcome.prediction_from = "diff"
-            outcome.prediction = {"submission": ended.text, "diff": ""}.get(outcome.prediction_from)
+            outcome.prediction = ended.text if outcome.prediction_from == "submission" else None
         try:
             if not attached:
                 raise EnvironmentLost("The environment is gone.")
@@ -233,7 +246,7 @@ class _Instance:
             if outcome.finished:
                 collect.vet_prediction(self._repository(), start, diff, outcome, cancel)
         elif outcome.prediction_from == "diff":
-            outcome.flags.append("there is no git repository, and so no diff")
+            raise TransferError(self._marks.why_no_start)
 
     def _save_diff(self, start: str, outcome: Outcome, cancel: Cancel) -> str:
         path = self._folder / f"{self._job.id}.diff"

@@ -37,7 +37,6 @@ class Outcome(Struct):
     future_commits_hidden: bool = False
     network_off: bool = False
     settings_digest: str = ""
-    task_digest: str = ""
 
     prediction_from: str = ""  # submission, diff or archive
     prediction: str | None = None

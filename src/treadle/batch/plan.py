@@ -98,7 +98,7 @@ def _job(row: Row, attempt: int, settings: Settings, with_image: bool) -> Job:
     variables = {"quote": lambda value: shlex.quote(str(value)), "attempt": attempt, **row.fields}
 
     def fill(key: str, template: str | None) -> str:
-        return render(key, template or "", variables)
+        return well_formed(render(key, template or "", variables))
 
     task = fill("run.task", run.task) or _text(row, "problem_statement") or _REBUILD * (run.prediction == "archive")
     if not task.strip():
@@ -108,18 +108,19 @@ def _job(row: Row, attempt: int, settings: Settings, with_image: bool) -> Job:
         environment["image"] = _image(row, fill("environment.image", settings.environment.image), settings)
     check = _text(row, "check_command") or fill("run.check_command", run.check_command)
     startup = fill("run.env_startup_command", run.env_startup_command)
-    return Job(row.id, attempt, well_formed(task), environment, startup.strip(), check.strip())
+    return Job(row.id, attempt, task, environment, startup.strip(), check.strip())
 
 
 def _text(row: Row, column: str) -> str:
     if not isinstance(value := row.fields.get(column), str | None):
         raise ConfigError(f"{column} must be text, and is a {type(value).__name__}. Put it in quotes.")
-    return value or ""
+    return well_formed(value or "")
 
 
 def _image(row: Row, configured: str, settings: Settings) -> str:
     official = f"docker.io/swebench/sweb.eval.x86_64.{row.id.replace('__', '_1776_')}:latest".lower()
-    image = _text(row, "image") or _text(row, "image_name") or _text(row, "docker_image") or configured or official
+    named = (_text(row, column).strip() for column in ("image", "image_name", "docker_image"))
+    image = next(filter(None, named), configured or official)
     is_whole = ":" in image.rpartition("/")[2] or image.startswith(("/", ".")) or image.endswith(".sif")
     return image if is_whole or not settings.run.image_tag else f"{image}:{settings.run.image_tag}"
 

@@ -77,7 +77,7 @@ def _read(folder: Path, name: str) -> Run:
         if outcome.finished:
             outcome.passed = verdicts[outcome.attempt].get(outcome.instance_id, outcome.passed)
         instances[outcome.instance_id].append(outcome)
-    not_run = len(set(manifest.jobs) - outcomes.keys()) if manifest else 0
+    not_run = len(manifest.jobs.keys() - outcomes.keys()) if manifest else 0
     return Run(_summary(name, dict(instances), not_run), dict(instances))
 
 

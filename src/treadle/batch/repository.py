@@ -5,6 +5,7 @@ from shlex import join, quote
 
 from treadle.config.schema import RunSettings
 from treadle.core.cancel import Cancel
+from treadle.core.text import one_line
 from treadle.environments.base import Environment
 from treadle.environments.transfer import capture
 from treadle.workspace.repository import repository_root
@@ -30,13 +31,18 @@ echo '* -diff' > "$scratch/git/info/attributes"
 export GIT_DIR="$scratch/git" GIT_WORK_TREE="$top" GIT_OBJECT_DIRECTORY="${GIT_OBJECT_DIRECTORY:-$objects}"
 """
 
+_ABSENCE = """\
+inside=$(git rev-parse --show-prefix 2>&1) || { echo "$inside"; exit 0; }
+if [ "$inside" ] && git check-ignore -q .; then echo 'the repository around it ignores this folder'; fi
+"""
+
 # A repository that is mounted into the container is somebody's own, and is left alone.
 _HIDE_FUTURE = """\
 git rev-parse -q --verify HEAD >/dev/null && folder=$(git rev-parse --git-common-dir) || exit 0
 [ "$(stat -c %d "$folder/")" = "$(stat -c %d /)" ] || exit 0
 set -e
-later=$(git for-each-ref --no-merged HEAD --format='%(refname)')
-for ref in $later; do git update-ref --no-deref -d "$ref"; done
+later=$(git for-each-ref --no-merged HEAD --format='option no-deref%0adelete %(refname)')
+[ -z "$later" ] || echo "$later" | git update-ref --stdin
 git reflog expire --expire=now --expire-unreachable=now --all
 rm -rf "$folder"/*_HEAD "$folder"/worktrees "$folder"/objects/pack/*.keep "$folder"/objects/info/commit-graph*
 git repack -adq
@@ -51,27 +57,29 @@ class Repository:
 
     def __init__(self, environment: Environment, settings: RunSettings, output: Path) -> None:
         self._environment, self._exclude = environment, settings.exclude
-        folder = Path(environment.folder).resolve() if environment.folder else None
-        self._absent = folder is not None and repository_root(folder) is None
+        self._folder = folder = Path(environment.folder).resolve() if environment.folder else None
         # On this machine, the rest of the work tree may belong to other instances, or hold the batch's own files.
         self._scope = ["." if folder else ":/"]
         if folder and output.is_relative_to(folder):
             self._scope.append(f":(exclude,literal){output.relative_to(folder).as_posix()}")
 
+    def absence(self, cancel: Cancel) -> str:
+        """Why git cannot follow the working folder's files. Empty if it can."""
+        if self._folder and not repository_root(self._folder):
+            return "not a git repository"
+        return one_line(capture(self._environment, _ABSENCE, cancel).decode(errors="replace"), 300)
+
     def hide_future(self, cancel: Cancel) -> bool:
         """Erase every commit that is not behind HEAD. Whether that was done."""
         return bool(capture(self._environment, _HIDE_FUTURE, cancel))
 
-    def snapshot(self, cancel: Cancel) -> str | None:
-        """The id of a tree that holds the files as they are now, or None where there is no repository."""
-        if self._absent:
-            return None
+    def snapshot(self, cancel: Cancel) -> str:
+        """The id of a tree that holds the files as they are now."""
         script = (
-            '[ "$(git rev-parse --is-inside-work-tree)" = true ] || exit 0\n'
             f"{_SCRATCH_INDEX}git add --all --ignore-errors -- {join(self._scope)}\n"
             "[ $? -le 1 ] && git write-tree"  # 1 is a file that git cannot hold, such as an empty repository
         )
-        return capture(self._environment, script, cancel).decode().strip() or None
+        return capture(self._environment, script, cancel).decode().strip()
 
     def diff(self, start: str, end: str, cancel: Cancel, *, binary: bool = False) -> bytes:
         """With `binary`, text files get binary hunks too."""

@@ -42,17 +42,16 @@ class Runner:
     """Its public attributes are for a display to read."""
 
     def __init__(
-        self, folder: BatchFolder, jobs: Sequence[Job], budget: Budget, secrets: Secrets, afresh: bool = False
+        self, folder: BatchFolder, jobs: Sequence[Job], budget: Budget, secrets: Secrets, cancel: Cancel
     ) -> None:
-        """With `afresh`, even a job that could be resumed starts again."""
         self.total, self.budget = len(jobs), budget
         self.statuses: Counter[str] = Counter()
         self.unfinished = 0
         self.running: dict[str, int] = {}  # the steps taken by each
         self.began = time.monotonic()
         self.why_stopped = ""
-        self.draining, self.cancel = Cancel(), Cancel()
-        self._folder, self._waiting, self._secrets, self._afresh = folder, deque(jobs), secrets, afresh
+        self.draining, self.cancel = Cancel(), cancel
+        self._folder, self._waiting, self._secrets = folder, deque(jobs), secrets
         self._lock = threading.Lock()
         self._news: SimpleQueue[str] = SimpleQueue()
         self._threads: list[threading.Thread] = []
@@ -108,9 +107,6 @@ class Runner:
 
     def run(self, job: Job, execute: Execute) -> None:
         """In the calling thread."""
-        earlier = self._folder.outcomes.get(job.name)
-        if self._afresh or (earlier and earlier.finished):
-            self._folder.forget(job)
         self.running[job.name] = 0
         try:
             outcome = execute(job, lambda item: self._observe(job, item))

@@ -116,7 +116,8 @@ def _document(path: Path, text: str) -> Iterator[Placed]:
 def _table(path: Path, text: str) -> Iterator[Placed]:
     csv.field_size_limit(2**31 - 1)
     heading = text.lstrip().partition("\n")[0]
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=max(",;\t", key=heading.count), strict=True)
+    delimiter = max(",;\t", key=heading.count)
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True)
     columns: list[str] = []
     line = 1
     try:
@@ -127,7 +128,10 @@ def _table(path: Path, text: str) -> Iterator[Placed]:
             if not columns:
                 columns = [cell.strip() for cell in cells]
             elif any(map(str.strip, cells[len(columns) :])):
-                raise ConfigError(f"{place}: there are more cells than columns. Put text with commas in quotes.")
+                raise ConfigError(
+                    f"{place}: there are more cells than columns ({one_line(', '.join(columns), 200)}). "
+                    "Name the columns in the first line, and put text with commas in quotes."
+                )
             else:  # a line end inside a cell is the file's, and would break a command
                 yield place, {name: cell.replace("\r\n", "\n") for name, cell in zip(columns, cells, strict=False)}
     except csv.Error as error:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from shlex import quote
 from typing import get_args
 
 import click
@@ -16,12 +17,13 @@ from msgspec.structs import replace
 from treadle.batch import plan, rows
 from treadle.batch.budget import Bill, Budget, bill_of
 from treadle.batch.folder import BatchFolder
-from treadle.batch.instance import Worksite, run_job, vetted
+from treadle.batch.instance import Worksite, job_folder, run_job, vetted
 from treadle.batch.plan import Job
 from treadle.batch.runner import OVER_BUDGET, Execute, Runner, make_room
 from treadle.batch.sources import PROGRAMBENCH
 from treadle.config.layers import Config
 from treadle.config.sources import Spec
+from treadle.core.cancel import Cancel
 from treadle.core.errors import ConfigError
 from treadle.core.events import Status
 from treadle.frontends import attended
@@ -95,6 +97,8 @@ def command(specs: list[Spec], **given: object) -> int:
     }
     config = plan.configure([*specs, {key: value for key, value in own.items() if value is not None}], flags.subset)
     jobs = _jobs(flags, config)
+    if config.settings.environment.environment_class in ("local", "bubblewrap") and not flags.ray:
+        _vet_folders(jobs, output.expanduser().resolve())
     make_room(min(flags.workers, len(jobs)))
     with BatchFolder(output) as folder:
         return _run(flags, config, jobs, folder)
@@ -120,15 +124,15 @@ def _jobs(flags: _Flags, config: Config) -> list[Job]:
 
 def _run(flags: _Flags, config: Config, jobs: list[Job], folder: BatchFolder) -> int:
     run, alone = config.settings.run, flags.instance is not None
-    due = folder.unfinished(jobs, ["all"] if flags.redo_existing else flags.redo, flags.keep)
     budget = Budget(Bill(run.total_call_limit, run.total_cost_limit), bill_of(folder.journal))
-    runner = Runner(folder, due, budget, config.secrets, afresh=flags.redo_existing)
-    site = Worksite(config, folder.root, folder.journal, lambda _: budget.admit(), runner.cancel)
+    site = Worksite(config, folder.root, folder.journal, lambda _: budget.admit(), Cancel())
     site = replace(site, config=vetted(site, jobs[0], attended=alone and attended.at_terminal()))
-    folder.adopt(plan.decisive_settings(config), jobs, due if flags.redo_existing else [], flags.allow_changes)
+    chosen = [job for job in jobs if folder.status_of(job) not in flags.keep]
+    redone = [job for job in chosen if flags.redo_existing or folder.status_of(job) in flags.redo]
+    folder.adopt(plan.decisive_settings(config), jobs, redone, flags.allow_changes)
+    due = folder.unfinished(chosen)
+    runner = Runner(folder, due, budget, config.secrets, site.cancel)
     runner.tell(f"{len(due)} to run and {len(jobs) - len(due)} to skip, in {folder.root}")
-    if not plan.takes_image(config.settings) and not flags.ray:
-        _warn_of_shared_folders(due, runner)
     signals: list[int] = []
     try:
         if alone and due:
@@ -141,7 +145,8 @@ def _run(flags: _Flags, config: Config, jobs: list[Job], folder: BatchFolder) ->
         folder.summarise(now=True)
     left = runner.total - runner.done + runner.unfinished
     say(tally(runner))
-    say(f"{left} unfinished. The same command takes them up." if left else f"Next: treadle report {folder.root}")
+    again = "The same command" + (f" without --redo{'-existing' * flags.redo_existing}" if redone else "")
+    say(f"{left} unfinished. {again} takes them up." if left else f"Next: treadle report {quote(str(folder.root))}")
     return 0 if not left else 128 + signals[0] if signals else 3 if runner.why_stopped == OVER_BUDGET else 1
 
 
@@ -174,10 +179,17 @@ def _run_all(flags: _Flags, site: Worksite, runner: Runner) -> list[int]:
     return signals
 
 
-def _warn_of_shared_folders(jobs: Sequence[Job], runner: Runner) -> None:
-    for cwd, sharing in Counter(job.environment["cwd"] for job in jobs).most_common(1):
-        if sharing > 1:
-            runner.tell(
-                f"{sharing} instances share the folder {cwd or Path.cwd()}, and will see each other's changes. "
-                "environment.cwd may hold {{instance_id}} and {{attempt}}."
+def _vet_folders(jobs: Sequence[Job], output: Path) -> None:
+    """For instances that work on this machine's own files."""
+    folders = [Path(job.environment["cwd"]).expanduser().resolve() for job in jobs]
+    for job, folder in zip(jobs, folders, strict=True):
+        if folder in (output, job_folder(output, job)):
+            raise ConfigError(
+                f"{job.name} would work in {folder}, among the batch's own files. Put those elsewhere, as in -o runs/a."
             )
+    [(folder, sharing)] = Counter(folders).most_common(1)
+    if sharing > 1:
+        say(
+            f"{sharing} instances share the folder {folder}, and will see each other's changes. "
+            "environment.cwd may hold {{instance_id}} and {{attempt}}."
+        )
