@@ -28,5 +28,5 @@ $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(VENV)/bin/python
 
 pins:
 	$(PYTHON) -m venv --clear .cache/pins
-	.cache/pins/bin/python -m pip install -q -e '.[dev,acp,mcp]'
+	.cache/pins/bin/python -m pip install -q -e '.[dev,acp,contree,datasets,mcp,modal,programbench,ray]'
 	.cache/pins/bin/python -m pip freeze --exclude-editable > constraints.txt

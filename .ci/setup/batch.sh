@@ -1,8 +1,4 @@
-# The data set and cluster extras, the tools that fence a Ray cluster in, and the official reader of predictions.
-
-if ! .venv/bin/python -c 'from importlib.metadata import version; [*map(version, ("datasets", "programbench", "ray"))]' 2>/dev/null; then
-    .venv/bin/python -m pip install -q -e '.[datasets,programbench,ray]'
-fi
+# The tools that fence a Ray cluster in, and the official reader of predictions.
 
 if ! command -v ip >/dev/null; then
     apt-get update -qq

@@ -1,11 +1,7 @@
-# The editor protocol, and what a real Harbor job needs: treadle beside Harbor, and Docker with its compose plug-in.
+# What a real Harbor job needs: treadle beside Harbor, and Docker with its compose plug-in.
 
 source .ci/setup/environments.sh
 source .ci/setup/formats.sh
-
-if ! .venv/bin/python -c 'from importlib.metadata import version as v; v("agent-client-protocol"), v("mcp")' 2>/dev/null; then
-    .venv/bin/python -m pip install --quiet -e '.[acp]'
-fi
 
 if ! "$TEST_HARBOR_PYTHON" -c 'import sys, treadle; sys.exit(not treadle.__file__.startswith(sys.argv[1]))' "$PWD/" 2>/dev/null; then
     "$TEST_HARBOR_PYTHON" -m pip install --quiet -e .

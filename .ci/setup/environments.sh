@@ -1,4 +1,4 @@
-# Container engines, the sandbox, the static programs that test images are made of, and the remote runtimes' clients.
+# Container engines, the sandbox, and the static programs that test images are made of.
 
 environment_packages=(docker.io podman runc bubblewrap busybox-static bash-static git procps python3)
 if ! dpkg -s "${environment_packages[@]}" >/dev/null 2>&1; then
@@ -10,7 +10,3 @@ if [ ! -x "$CACHE/apptainer/bin/apptainer" ]; then
     micromamba create -y -q -p "$CACHE/apptainer" -c conda-forge apptainer
 fi
 export TEST_APPTAINER="$CACHE/apptainer/bin/apptainer"
-
-if ! .venv/bin/python -c 'from importlib.metadata import version; [*map(version, ("swe-rex", "modal", "aiohttp", "contree-sdk"))]' 2>/dev/null; then
-    .venv/bin/python -m pip install -q -e '.[modal,contree]'
-fi
