@@ -9,8 +9,8 @@ import unicodedata
 
 FTS_TOKENIZER = "unicode61 remove_diacritics 0 categories 'L* N* Co M*'"
 
-# Thai and Lao, Tibetan, Myanmar, Khmer, kana, CJK ideographs and Hangul.
-_UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff]+")
+# Thai and Lao, Tibetan, Myanmar, Khmer, kana, CJK ideographs and Hangul. It is too slow to compile at every start.
+_UNSPACED = "[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff]+"
 _TERM = re.compile(r'"([^"]+)"|(\S+)')
 _PUNCTUATION = re.compile(r"(?:[^\w\s]|_)+")
 _MOST_TERMS = 64
@@ -24,7 +24,7 @@ def fold(text: str) -> str:
 def indexable(text: str) -> str:
     """The text as it goes into an FTS5 table that was made with `FTS_TOKENIZER`."""
     folded = fold(text)
-    return folded if folded.isascii() else _UNSPACED.sub(lambda run: f" {' '.join(run[0])} ", folded)
+    return folded if folded.isascii() else re.sub(_UNSPACED, lambda run: f" {' '.join(run[0])} ", folded)
 
 
 def punctuation_words(text: str) -> list[str]:
@@ -52,8 +52,8 @@ class Query:
 
     def phrases(self) -> list[str]:
         """FTS5 phrases for ranking by a question, whose unspaced runs count as overlapping pairs."""
-        parts = [part for term in self._words for part in _UNSPACED.sub(" ", term).split()]
-        for run in _UNSPACED.findall(" ".join(self._words)):
+        parts = [part for term in self._words for part in re.sub(_UNSPACED, " ", term).split()]
+        for run in re.findall(_UNSPACED, " ".join(self._words)):
             parts += [run[n : n + 2] for n in range(max(len(run) - 1, 1))]
         return [_phrase(part) for part in list(dict.fromkeys(parts))[:_MOST_TERMS]]
 
