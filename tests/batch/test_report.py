@@ -33,6 +33,7 @@ def test_a_report_sums_up_and_compares(cli, batch):
     assert re.search(r"Pass rate +37\.5% +70\.0%", text) and "+25.0 points" in text and "worse: job-0" in text
     page = (cli.root / "old/report.html").read_text()
     assert page.count("<svg") == 3 and "1 of 2 passed" in page and "&lt;script&gt;down" in page
+    assert (page.count("Submitted, passed, 1 step"), page.count("Submitted, 1 step")) == (10, 8)
     assert not re.search(r"<script|<link|<img|src=|href=|url\(", page)
 
 

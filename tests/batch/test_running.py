@@ -353,6 +353,7 @@ def test_one_instance_runs_unattended_where_there_is_no_terminal(cli, batch):
     with Endpoint(steps("echo b > a.txt", submit("git diff"))) as endpoint:
         run = batch.run(endpoint, jobs(3), "run.check_command=grep b a.txt", flags=["-i", "job-1"])
         assert run.code == 0 and run.stdout == batch.patches["job-1"] and batch.result("job-1")["passed"]
+        assert run.stderr.startswith("1 to run")
         assert batch.run(endpoint, jobs(3), flags=["-i", "2", "-o", "../one.traj.json"]).code == 0
     assert "Job <2>" in (cli.root / "one.traj.json").read_text()
 

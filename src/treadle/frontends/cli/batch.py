@@ -137,8 +137,10 @@ def _run(flags: _Flags, config: Config, jobs: list[Job], folder: BatchFolder) ->
     try:
         if alone and due:
             take_turn = partial(attended.converse, exit_immediately=flags.exit_immediately)
+            show_news = partial(runner.wait, lambda lines: say("\n".join(lines)))
+            show_news()
             runner.run(due[0], partial(run_job, site, take_turn=take_turn))
-            runner.wait(lambda lines: say("\n".join(lines)))
+            show_news()
         else:
             signals = _run_all(flags, site, runner)
     finally:
