@@ -49,6 +49,25 @@ def test_a_botched_action_runs_nothing_and_says_why(text, words):
     assert (reply.stop, reply.calls) == ("malformed", ()) and words in reply.problem
 
 
+HEREDOCS = [
+    f"cat <<{opening} > a.md\n{body}\n{word}"
+    for opening, word in [("EOF", "EOF"), ("-\t\\EOF", "\tEOF"), ("END-OF.MD", "END-OF.MD"), (" '- -'", "- -")]
+    for body in ("```\nx\n```", "```bash_action\nrm x\n```", "  EOF\n```")
+]
+
+
+@given(st.lists(st.sampled_from(["ls", "echo $((1<<n))", "cat <<<n", "echo `date`", *HEREDOCS]), min_size=1))
+def test_a_script_is_never_cut_at_a_fence_in_a_here_document(lines):
+    command = "\n".join(lines)
+    assert parse(f"```bash_action\n{command}\n```\nn\nDone.").calls == (ToolCall("bash", {"command": command}),)
+
+
+@given(st.lists(st.sampled_from(["\n```", "`", "\n", "bash_action", "<<EOF", "EOF", "'", " "])).map("".join))
+def test_any_command_that_is_written_as_an_action_reads_back(middle):
+    calls = (ToolCall("bash", {"command": f"a{middle}z"}),)
+    assert parse(TextActions(DEFAULT_ACTION).as_text(ModelReply(calls=calls)).text).calls == calls
+
+
 def test_an_example_in_an_answer_and_a_cut_reply_run_nothing():
     answer, cut = parse("Use:\n```bash\nrm x\n```"), parse("```bash_action\nls\n```", stop="cut")
     assert (answer.stop, answer.calls, cut.stop, cut.calls) == ("complete", (), "cut", ())
@@ -78,7 +97,7 @@ def test_any_text_gives_at_most_one_call(text):
 
 
 @pytest.mark.timeout(20)
-@pytest.mark.parametrize("piece", ["`", "<<EOF\nx\nEOF\n", "x\n", "```bash_action\n", "<<a\n"])
+@pytest.mark.parametrize("piece", ["`", "<<EOF\nx\nEOF\n", "x\n", "```bash_action\n", "<<a\n", "<<'a"])
 def test_a_model_that_repeats_itself_does_not_hang_the_parser(piece):
     assert not parse("```bash_action\n" + piece * 30_000 + "x").calls
 

@@ -2,6 +2,8 @@
 
 import json
 import socket
+import subprocess
+import sys
 import threading
 import time
 from contextlib import contextmanager
@@ -98,6 +100,9 @@ def test_an_overflow_is_known_by_its_words_and_gives_the_window(status, message,
             "bad_request",
             "seed: not allowed",
         ),
+        (500, {"error": {"message": "tools param requires --jinja flag"}}, "bad_request", "litellm_textbased"),
+        (400, {"error": {"message": "gemma does not support tools"}}, "bad_request", "litellm_textbased"),
+        (400, {"message": "input and `max_tokens` exceed context limit"}, "overflow", "model.max_output_tokens"),
         (200, {"error": {"message": "No such thing", "code": 400}}, "bad_request", "No such thing"),
     ],
 )
@@ -256,3 +261,30 @@ def test_a_connection_that_the_server_closed_is_replaced_without_a_retry():
         endpoint.hang_up()
         assert ask(model).text == "Ok"
     assert len({request.port for request in endpoint.requests}) == 2
+
+
+@pytest.mark.parametrize("fault", [BrokenPipeError, KeyError])
+def test_a_listeners_fault_is_its_own_and_costs_no_retry(protocol, fault):
+    def listen(_):
+        raise fault
+
+    with Endpoint(in_order(Reply("Ok"))) as endpoint, pytest.raises(fault):
+        model_at(endpoint.url, protocol, **QUICK).reply(Prompt("", (), [UserMessage("Hi")]), Cancel(), listen)
+    assert len(endpoint.requests) == 1
+
+
+def test_a_forked_child_has_connections_of_its_own():
+    program = """
+import os, sys
+from treadle import Cancel, Prompt, UserMessage
+from treadle.models.factory import ModelSettings, make_model
+model = make_model(ModelSettings("a", base_url=sys.argv[1]), {})
+for forks in (True, False):
+    model.reply(Prompt("", (), [UserMessage("Hi")]), Cancel(), print)
+    if forks and os.fork():
+        os.wait()
+"""
+    with Endpoint(in_order(Reply("Ok"))) as endpoint:
+        subprocess.run([sys.executable, "-c", program, endpoint.url], check=True, capture_output=True)
+    before, child, after = (request.port for request in endpoint.requests)
+    assert before == after != child

@@ -66,6 +66,31 @@ def test_pieces_of_calls_find_their_call(deltas):
     assert [(c.name, c.arguments) for c in read(chunks(*deltas)).calls] == [("one", {"n": 1}), ("two", {"n": 2})]
 
 
+def test_any_reply_reads_the_same_however_it_is_split_and_numbered():
+    texts = st.text('a {}"\\\n<世😀', max_size=12)
+
+    def pieces(data, text):
+        cuts = sorted(data.draw(st.lists(st.integers(0, len(text)), max_size=4)))
+        return [text[start:end] for start, end in zip([0, *cuts], [*cuts, len(text)], strict=True)]
+
+    @settings(max_examples=150)
+    @given(st.data(), texts, st.lists(texts, max_size=3), st.sampled_from([None, 0, "own"]), *[st.booleans()] * 2)
+    def check(data, text, commands, index, with_ids, repeating):
+        calls = [(f"tool{n}", {"command": command}) for n, command in enumerate(commands)]
+        deltas = [{"content": piece} for piece in pieces(data, f"<think>{text}</think>A{text}")]
+        for n, (name, arguments) in enumerate(calls):
+            place, own = n if index == "own" else index, (f"id{n}" * with_ids, name)
+            deltas.append(call(place, *own))
+            deltas += [call(place, *own * repeating, arguments=part) for part in pieces(data, json.dumps(arguments))]
+        endpoint.script = in_order(chunks(*deltas))
+        reply = ask(model)
+        assert (reply.reasoning, reply.text, [(c.name, c.arguments) for c in reply.calls]) == (text, f"A{text}", calls)
+
+    with Endpoint(in_order()) as endpoint:
+        model = model_at(endpoint.url, retries=0)
+        check()
+
+
 @pytest.mark.parametrize("arguments", ["", " ", "null", "{}", None])
 def test_no_arguments_are_an_empty_object(arguments):
     (found,) = read(chunks(call(0, "a", "now", arguments))).calls
@@ -241,6 +266,16 @@ def test_token_ids_and_logprobs_are_kept():
     reply = read(stream({"prompt_token_ids": [1, 2], "choices": []}, token(7, -0.5), token(8, 0), "[DONE]"))
     assert reply.sampled == Sampled([1, 2], [7, 8], [-0.5, 0.0])
     assert read(Reply("Hi")).sampled is None
+
+
+def test_an_infinite_logprob_does_not_spoil_the_journal():
+    reply = read(stream({"choices": [{"delta": {}, "logprobs": {"content": [{"logprob": -1e400}]}}]}, "[DONE]"))
+    assert msgspec.json.decode(msgspec.json.encode(reply), type=ModelReply).sampled.logprobs == [-9999.0]
+
+
+def test_a_keep_alive_may_be_any_word():
+    events = [{"choices": [{"delta": {"content": "Hi"}}]}, "null", "1", '"ping"', "ping", "[DONE]"]
+    assert read(stream(*events)).text == "Hi"
 
 
 def test_a_web_page_points_at_the_base_url():

@@ -13,7 +13,8 @@ from treadle.core.prompt import Prompt
 
 _LABELS = "(?:bash_action|mswea_bash_command)"
 _CLOSING = r"\n[ \t]*+(?P=fence)(?![`\w])"
-_HEREDOC = rf"""<<-?[ ]*['"\\]?(?P<word>[A-Za-z_]\w*+)(?:.*?\n\t*(?P=word)(?![^\r\n])|.*?(?={_CLOSING}|\Z))"""
+_WORD = r"""['"\\]?(?P<word>(?<=['"])[^'"\n]++(?=['"])|[A-Za-z_][\w.-]*+(?!\)))"""  # but not that of (1<<n)
+_HEREDOC = rf"""(?<!<)<<-?[ \t]*+{_WORD}(?:.*?\n\t*(?P=word)(?![^\r\n])|.*?(?={_CLOSING}|\Z))"""
 # A fence inside a here-document, or one shorter than the opening fence, does not end the command.
 # A block that is never closed matches too, with no command: failing would mean a new scan from every later opening.
 DEFAULT_ACTION = (
@@ -90,7 +91,8 @@ class TextActions:
         command = call.arguments.get("command")
         if call.name != "bash" or not isinstance(command, str):
             command = f"@{call.name} {msgspec.json.encode(call.arguments).decode()}"
-        longer = "`" if self._pattern.pattern == DEFAULT_ACTION and "```" in command else ""
+        fences = re.findall("``(`+)", command) if self._pattern.pattern == DEFAULT_ACTION else ()
+        longer = max(fences, default="")
         return f"{longer}{self._before}{command}{self._after}{longer}"
 
 

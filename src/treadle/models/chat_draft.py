@@ -5,10 +5,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from treadle.core.events import Json, Show, Usage
+from treadle.core.events import Json, Usage
 from treadle.models.draft import Draft
 
 _OPEN, _CLOSE = "<think>", "</think>"
+_LONGEST_HELD = 100
 _PLAIN_REASONING = ("reasoning_content", "reasoning", "reasoning_text")
 _OPAQUE = ("extra_content", "thought_signature", "reasoning_opaque")
 _OPAQUE_ON_CALLS = ("extra_content", "provider_specific_fields")
@@ -26,8 +27,8 @@ class _Call(Struct):
 class ChatDraft(Draft):
     """What goes back is {"message": fields, "calls": [fields], "think": text, "thinking": text}, each if it came."""
 
-    def __init__(self, show: Show) -> None:
-        super().__init__(show)
+    def __init__(self) -> None:
+        super().__init__()
         self._calls: list[_Call] = []
         self._opaque: Json = {}
         self._plain: dict[str, list[str]] = {}
@@ -36,6 +37,7 @@ class ChatDraft(Draft):
         self._thinking = False
 
     def feed(self, event: Json) -> None:
+        self.from_ollama |= event.get("system_fingerprint") == "fp_ollama"
         self.note_usage(event.get("usage") or (event.get("x_groq") or {}).get("usage"))
         self.prompt_token_ids = list(map(int, event.get("prompt_token_ids") or ())) or self.prompt_token_ids
         for choice in (event.get("choices") or ())[:1]:
@@ -90,7 +92,7 @@ class ChatDraft(Draft):
             self._plain.setdefault("think", []).append(thought)
             self.reasoning.add(thought)
             self._thinking = not closed
-        if self._thinking or _OPEN.startswith(text.lstrip()):
+        if self._thinking or (len(text) < _LONGEST_HELD and _OPEN.startswith(text.lstrip())):
             self._held = text
         else:
             self._held = None
@@ -126,7 +128,7 @@ class ChatDraft(Draft):
         arguments = arguments if isinstance(arguments, str) else json.dumps(arguments)
         known = [call for call in self._calls if index is None or call.index == index]
         call = next((call for call in reversed(known) if call_id and call.id == call_id), known[-1] if known else None)
-        if call is None or whole or (name and call.name and _is_another(call, call_id, arguments)):
+        if call is None or whole or (name and call.name and _is_another(call, call_id, name, arguments)):
             self._calls.append(call := _Call(index))
         call.id, call.name = call.id or call_id, call.name or name
         call.arguments.append(arguments)
@@ -169,14 +171,14 @@ class ChatDraft(Draft):
         return Usage(prompt, read, written, max(output, total - prompt))  # xAI and Gemini leave reasoning out
 
 
-def _is_another(call: _Call, call_id: str, arguments: str) -> bool:
+def _is_another(call: _Call, call_id: str, name: str, arguments: str) -> bool:
     """Whether a piece that has a name begins a second call, or only repeats the name of this one."""
-    if call_id and call.id and call_id != call.id:
+    if name != call.name or (call_id and call.id and call_id != call.id):
         return True
     if not arguments.startswith("{"):
         return False
     try:
         json.loads("".join(call.arguments))
-    except ValueError:
+    except (ValueError, RecursionError):
         return False
     return True

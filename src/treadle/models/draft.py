@@ -11,6 +11,7 @@ from treadle.core.events import Json, Live, ReasoningDelta, Sampled, Show, Stop,
 from treadle.core.text import well_formed
 
 _DEEPEST = 100  # of a call's arguments; the journal must be able to store them
+_IMPOSSIBLE = -9999.0  # OpenAI's log-probability in place of minus infinity, which JSON cannot hold
 
 
 class Stream:
@@ -38,12 +39,14 @@ class Stream:
 class Draft(ABC):
     """A subclass is fed one protocol's events, or one whole response, and then finished."""
 
-    def __init__(self, show: Show) -> None:
-        self.text = Stream(TextDelta, show)
-        self.reasoning = Stream(ReasoningDelta, show)
+    def __init__(self) -> None:
+        self.deltas: list[Live] = []  # not shown yet
+        self.text = Stream(TextDelta, self.deltas.append)
+        self.reasoning = Stream(ReasoningDelta, self.deltas.append)
         self.calls: list[ToolCall] = []
         self.stop: Stop | None = None  # None until the service says how the reply ended
         self.ended = False  # no more events are due
+        self.from_ollama = False
         self.counts: Json = {}  # the usage object, in the protocol's own words
         self.prompt_token_ids: list[int] = []
         self.token_ids: list[int] = []
@@ -79,7 +82,8 @@ class Draft(ABC):
         return sum(amount for amount in amounts if isinstance(amount, int | float) and 0 < amount < math.inf) or None
 
     def note_logprobs(self, tokens: list[Json] | None) -> None:
-        self.logprobs += [float(token["logprob"]) for token in tokens or () if token.get("logprob") is not None]
+        found = (float(token["logprob"]) for token in tokens or () if token.get("logprob") is not None)
+        self.logprobs += [logprob if math.isfinite(logprob) else _IMPOSSIBLE for logprob in found]
 
     def sampled(self) -> Sampled | None:
         found = Sampled(self.prompt_token_ids or None, self.token_ids or None, self.logprobs or None)

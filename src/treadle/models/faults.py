@@ -41,6 +41,7 @@ _NOT_FOUND = (
     r"|model\b.{0,80}(not exist|not found)"
 )
 _BAD_REQUEST = r"invalid[_ -]?(request|param|argument|prompt|image)|bad[_ ]?request|content_(filter|policy)"
+_NO_TOOLS = r"not support (tool|function)|support tool use|requires --(jinja|enable-auto-tool-choice)"
 _CURES: dict[ModelFault, str] = {
     "quota": "Add credit or raise the limit with the provider, then resume.",
     "not_found": "Check the model's name and the base URL.",
@@ -57,6 +58,10 @@ def classify(status: int, body: Any, place: str, key_advice: str) -> ModelError:
         status = int(inner[1])
     kind = _kind(status, everything)
     cure = key_advice if kind == "auth" else _CURES.get(kind, "")
+    if re.search(_NO_TOOLS, words, re.I):  # llama.cpp says so with a 500, and OpenRouter with a 404
+        kind, cure = "bad_request", "For a model without tool calls, pass --model-class litellm_textbased."
+    elif kind == "overflow" and re.search(r"max_\w*tokens|in the (completion|output)", words):
+        cure = "The window must hold the reply too, so try a lower model.max_output_tokens."
     stated = re.search(_WINDOW, words, re.I) if kind == "overflow" else None
     window = int("".join(filter(str.isdigit, "".join(stated.groups(""))))[:12] or 0) if stated else 0
     delay = re.search(r'"retryDelay": "(\d+(?:\.\d+)?)s"', everything)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from treadle.core.events import Image, Json, ModelReply, Show, ToolCall, ToolFinished, Usage
+from treadle.core.events import Image, Json, ModelReply, ToolCall, ToolFinished, Usage
 from treadle.core.prompt import Prompt
 from treadle.core.text import well_formed
 from treadle.models.codec import Codec, Input, laid_out, result_text, text_part, wire_name
@@ -22,8 +22,8 @@ _TOOL_CHOICES = {"auto": "auto", "required": "any", "none": "none"}
 class MessagesDraft(Draft):
     """What goes back is the layout of the blocks, where any of them is thinking."""
 
-    def __init__(self, show: Show) -> None:
-        super().__init__(show)
+    def __init__(self) -> None:
+        super().__init__()
         self._blocks: dict[Any, tuple[Json, defaultdict[str, list[str]]]] = {}
 
     def feed(self, event: Json) -> None:

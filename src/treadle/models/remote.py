@@ -21,7 +21,7 @@ from treadle.models.prices import Tariff, own_tariff, table_tariff
 from treadle.models.retry import with_retries
 from treadle.models.route import Route
 from treadle.models.sse import payloads
-from treadle.models.transport import Body, post
+from treadle.models.transport import Body, request
 
 if TYPE_CHECKING:
     from treadle.models.actions import TextActions
@@ -45,6 +45,7 @@ class RemoteModel(Model):
         self._own_tariff = own_tariff(route.settings, route.model)
         self._actions = actions
         self._asked = False
+        self._ollama_window: int | None = None
 
     @cached_property
     def _codec(self) -> Codec:
@@ -56,9 +57,9 @@ class RemoteModel(Model):
         self._asked = True
         service = f"{self.route.place} {self.route.model}"
         while True:
-            body = self._codec.body(prompt)
+            ask = partial(self._ask, prompt, self._codec.body(prompt), cancel, show)
             try:
-                reply = with_retries(partial(self._ask, body, cancel, show), service, self.route.settings, cancel, show)
+                reply = with_retries(ask, service, self.route.settings, cancel, show)
             except ModelError as error:
                 if not (field := self._refused_field(error)):
                     raise
@@ -69,6 +70,8 @@ class RemoteModel(Model):
 
     def context_window(self) -> int | None:
         stated = self.route.settings.context_window or self._own_tariff.window
+        if self._ollama_window:
+            return min(stated or self._ollama_window, self._ollama_window)
         return stated or (self.listed_tariff().window if self._asked else None)
 
     def close(self) -> None:
@@ -83,7 +86,7 @@ class RemoteModel(Model):
     def events(self, body: Body, cancel: Cancel) -> Iterator[Iterator[Any]]:
         """Send the request. Each event is decoded JSON, or else its text."""
         assert self.route.url
-        with post(self.route.url, self.route.headers, body, self.silence, cancel) as exchange:
+        with request(self.route.url, self.route.headers, body, self.silence, cancel) as exchange:
             events = map(_decoded, payloads(exchange.chunks()))
             status, headers = exchange.response.status, exchange.response.headers
             if status >= 300:
@@ -105,16 +108,18 @@ class RemoteModel(Model):
             return ModelError("bad_request", str(error).partition("\n")[0])
         return error
 
-    def _ask(self, body: Body, cancel: Cancel, show: Show) -> ModelReply:
+    def _ask(self, prompt: Prompt, body: Body, cancel: Cancel, show: Show) -> ModelReply:
         began = time.monotonic()
-        draft, problem = self._codec.draft(show), ""
+        draft, problem = self._codec.draft(), ""
         try:
             with self.events(body, cancel) as events:
-                self._read(events, draft)
+                self._read(events, draft, show)
         except BadGeneration as error:
             draft.stop, problem = "malformed", str(error)
-        with self._decoding():
+        with self._decoding(draft, show):
             native, usage, billed = cleaned(draft.finish()), draft.usage(), draft.billed()
+        if draft.from_ollama and self.route.url:
+            self._mind_ollama(prompt, usage, cancel, show)
         assert draft.stop
         if draft.stop == "malformed":
             draft.calls, problem = [], f"Your tool call could not be read, so nothing was run. {problem}".strip()
@@ -133,7 +138,15 @@ class RemoteModel(Model):
             text_actions=bool(self._actions),
         )
 
-    def _read(self, events: Iterator[Any], draft: Draft) -> None:
+    def _mind_ollama(self, prompt: Prompt, usage: Usage, cancel: Cancel, show: Show) -> None:
+        from treadle.models import ollama
+
+        if self._ollama_window is None:
+            self._ollama_window = ollama.running_window(self.route, cancel, show)
+        if self._ollama_window:
+            ollama.refuse_if_cut(prompt, usage.input_tokens, self._ollama_window)
+
+    def _read(self, events: Iterator[Any], draft: Draft, show: Show) -> None:
         started = False
         for event in events:
             if event == DONE:
@@ -147,7 +160,7 @@ class RemoteModel(Model):
             if isinstance(event, str):
                 message = f"{self.route.place} answered, but not as a model server: {one_line(event, 200)}"
                 raise ModelError("not_found", f"{message}\nCheck the base URL.")
-            with self._decoding():
+            with self._decoding(draft, show):
                 if (error := _error_in(event)) is not None:
                     raise self.refusal(200, error)
                 draft.feed(event)
@@ -158,12 +171,16 @@ class RemoteModel(Model):
             raise ModelError("connection", f"The reply from {self.route.place} ended before it was complete.")
 
     @contextmanager
-    def _decoding(self) -> Iterator[None]:
+    def _decoding(self, draft: Draft, show: Show) -> Iterator[None]:
+        """Deltas are shown afterwards, so that a listener's fault is not laid at the service's door."""
         try:
             yield
         except _MISSHAPEN as error:
             message = f"{self.route.place} sent a reply that does not fit the {self.route.protocol} protocol"
             raise ModelError("bad_request", f"{message} ({error!r}).\nCheck model.protocol.") from error
+        for delta in draft.deltas:
+            show(delta)
+        draft.deltas.clear()
 
     def _cost(self, usage: Usage, billed: float | None) -> float | None:
         if billed and not self._own_tariff.periods:
@@ -183,9 +200,10 @@ def _decoded(payload: bytes) -> Any:
     """The standard library's parser, since it lets half a surrogate pair through."""
     text = payload.decode(errors="replace")
     try:
-        return json.loads(text)
+        value = json.loads(text)
     except (ValueError, RecursionError):
         return text
+    return value if isinstance(value, dict | list) else text  # a keep-alive may be `null`, or a number
 
 
 def _error_in(event: Any) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from treadle.core.events import Json, ModelReply, Show, ToolCall, ToolFinished, Usage
+from treadle.core.events import Json, ModelReply, ToolCall, ToolFinished, Usage
 from treadle.core.prompt import Prompt
 from treadle.core.text import well_formed
 from treadle.models.codec import Codec, Input, laid_out, result_text, text_part, wire_arguments, wire_name
@@ -15,8 +15,8 @@ _ENDS = ("response.completed", "response.incomplete", "response.done")
 class ResponsesDraft(Draft):
     """Deltas are only shown. The reply is made of the finished items, and what goes back is their layout."""
 
-    def __init__(self, show: Show) -> None:
-        super().__init__(show)
+    def __init__(self) -> None:
+        super().__init__()
         self._items: list[Json] = []
 
     def feed(self, event: Json) -> None:

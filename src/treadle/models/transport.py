@@ -1,4 +1,4 @@
-"""POST requests that a cancel can break off at any point, over connections that the whole process shares.
+"""Requests that a cancel can break off at any point, over connections that the whole process shares.
 
 It stands on http.client, which takes a sixth of urllib3's time to import.
 """
@@ -29,7 +29,7 @@ _MOST_BYTES = 512 * 2**20
 _BUNDLE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 _FAULTS = (OSError, http.client.HTTPException, UnicodeError)
 
-_idle: defaultdict[tuple[str, str], deque[tuple[float, http.client.HTTPConnection]]] = defaultdict(deque)
+_idle: defaultdict[tuple[int, str, str], deque[tuple[float, http.client.HTTPConnection]]] = defaultdict(deque)
 _tls_lock = threading.Lock()
 
 
@@ -37,30 +37,33 @@ class Unreachable(ModelError):
     """No connection came about."""
 
 
+class _Broken(ModelError):
+    """The connection ended too soon."""
+
+
 class Exchange:
     """One request and its response. Every wait ends with the token, or after `silence` seconds."""
 
     response: http.client.HTTPResponse
 
-    def __init__(self, connection: http.client.HTTPConnection, silence: float, cancel: Cancel) -> None:
-        self._connection, self._silence, self._cancel = connection, silence, cancel
+    def __init__(self, connection: http.client.HTTPConnection, place: str, silence: float, cancel: Cancel) -> None:
+        self._connection, self._place, self._silence, self._cancel = connection, place, silence, cancel
         self._socket: socket.socket = connection.sock
 
     def send(self, target: str, headers: dict[str, str], body: Body) -> None:
-        self._set_timeout(self._silence)
-        with suppress(ConnectionError, ssl.SSLEOFError):  # a server may refuse, and say why, before it has read all
-            self._connection.request("POST", target, body, headers)
-        self._set_timeout(self._silence)
-        self.response = self._connection.getresponse()
+        # A server may refuse, and say why, before it has read all.
+        with self._waiting(), suppress(ConnectionError, ssl.SSLEOFError):
+            self._connection.request("POST" if body else "GET", target, body, headers)
+        with self._waiting():
+            self.response = self._connection.getresponse()
 
     def chunks(self) -> Iterator[bytes]:
         size = 0
         while size < _MOST_BYTES:
-            self._set_timeout(self._silence)
-            chunk = self.response.read1(65536)
-            self._cancel.check()
-            if not chunk and self.response.length:
-                raise http.client.IncompleteRead(b"")
+            with self._waiting():
+                chunk = self.response.read1(65536)
+                if not chunk and self.response.length:
+                    raise http.client.IncompleteRead(b"")
             if chunk:
                 yield chunk
             if not chunk or self.response.isclosed():
@@ -79,14 +82,26 @@ class Exchange:
         with suppress(OSError):
             socket.socket.shutdown(self._socket, socket.SHUT_RDWR)  # beneath TLS, whose state is the reader's
 
-    def _set_timeout(self, seconds: float) -> None:
+    @contextmanager
+    def _waiting(self) -> Iterator[None]:
         self._cancel.check()
-        self._socket.settimeout(min(seconds, self._cancel.remaining() + 0.001))
+        try:
+            self._socket.settimeout(min(self._silence, self._cancel.remaining() + 0.001))
+            yield
+        except _FAULTS as error:
+            self._cancel.check()
+            if isinstance(error, TimeoutError):
+                silence = f"{self._place} sent nothing for {self._silence:g} s."
+                raise ModelError("connection", f"{silence} If the model is that slow, raise model.timeout.") from error
+            raise _Broken("connection", f"The connection to {self._place} broke: {error!r}") from error
+        self._cancel.check()
 
 
 @contextmanager
-def post(url: SplitResult, headers: dict[str, str], body: Body, silence: float, cancel: Cancel) -> Iterator[Exchange]:
-    """Faults of the network, also in the block, come out as `ModelError`."""
+def request(
+    url: SplitResult, headers: dict[str, str], body: Body, silence: float, cancel: Cancel
+) -> Iterator[Exchange]:
+    """A POST, or with no body a GET. Faults of the network come out as `ModelError`."""
     proxy = _proxy(url.scheme, url.netloc, url.hostname or "")
     plain_proxy = proxy if url.scheme == "http" else None
     target = url.geturl() if plain_proxy else url._replace(scheme="", netloc="", fragment="").geturl()
@@ -97,37 +112,26 @@ def post(url: SplitResult, headers: dict[str, str], body: Body, silence: float, 
         **_proxy_headers(plain_proxy),
         **headers,
     }
-    pool = _idle[url.scheme, url.netloc]
+    pool = _idle[os.getpid(), url.scheme, url.netloc]  # a forked child must not read its parent's replies
     for reused in (_take(pool), None):
         connection = reused or _connect(url, proxy, min(silence, _CONNECT_SECONDS), cancel)
-        exchange = Exchange(connection, silence, cancel)
+        exchange, reusable = Exchange(connection, url.netloc, silence, cancel), False
         try:
             with cancel.on_cancel(exchange.wake):
                 try:
                     exchange.send(target, headers, body)
-                except _FAULTS as error:
-                    if reused and not isinstance(error, TimeoutError):
-                        connection.close()
+                except _Broken:
+                    if reused:
                         continue  # the server had closed it
                     raise
                 yield exchange
                 reusable = exchange.drained()
-        except BaseException as error:
-            connection.close()
-            if not isinstance(error, _FAULTS):
-                raise
-            cancel.check()
-            if isinstance(error, TimeoutError):
-                message = (
-                    f"{url.netloc} sent nothing for {silence:g} s. If the model is that slow, raise model.timeout."
-                )
-                raise ModelError("connection", message) from error
-            raise ModelError("connection", f"The connection to {url.netloc} broke: {error!r}") from error
-        if reusable and not cancel.cancelled:
-            pool.append((time.monotonic(), connection))
-        else:
-            connection.close()
-        return
+                return
+        finally:
+            if reusable and not cancel.cancelled:
+                pool.append((time.monotonic(), connection))
+            else:
+                connection.close()
 
 
 def _take(pool: deque[tuple[float, http.client.HTTPConnection]]) -> http.client.HTTPConnection | None:
