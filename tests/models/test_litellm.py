@@ -105,18 +105,18 @@ def test_bedrock_gets_saved_credentials_and_its_signed_thinking_back(bridged):
         *(delta(0, reasoningContent=part) for part in ({"text": "H"}, {"text": "m."}, {"signature": "SIG"})),
         ("contentBlockStop", {"contentBlockIndex": 0}),
         ("contentBlockStart", {"contentBlockIndex": 1, "start": {"toolUse": {"toolUseId": "t1", "name": "bash"}}}),
-        *(delta(1, toolUse={"input": part}) for part in ('{"command": ', '"touch made"}')),
+        *(delta(1, toolUse={"input": part}) for part in ('{"command": ', '"env > made"}')),
         ("contentBlockStop", {"contentBlockIndex": 1}),
         *ending("tool_use"),
     )
-    bridged.extra_env |= {"AWS_REGION_NAME": "us-east-1"}
+    bridged.extra_env |= {"AWS_REGION_NAME": "us-east-1", "AWS_SESSION_TOKEN": "session-0123456789"}
     (bridged.home / "treadle").mkdir()
     (bridged.home / "treadle" / ".env").write_text("AWS_ACCESS_KEY_ID=SAVED\nAWS_SECRET_ACCESS_KEY=test\n")
     with Endpoint(in_order(acting, aws_events(delta(0, text="Done."), *ending("end_turn")))) as endpoint:
         model = "bedrock/us.anthropic.claude-sonnet-4-5-20250929-v1:0"
         args = bridged.task_args(f"model.base_url={endpoint.url}", "model.reasoning_effort=low", model=model)
         run = bridged.run(endpoint, args, seconds=200)
-    assert run.code == 0 and (bridged.work / "made").exists(), run.output
+    assert run.code == 0 and "AWS_SESSION_TOKEN" not in (bridged.work / "made").read_text(), run.output
     second = endpoint.requests[1]
     assert second.body["messages"][1]["content"][0] == {
         "reasoningContent": {"reasoningText": {"text": "Hm.", "signature": "SIG"}}

@@ -8,7 +8,7 @@ from support.endpoint import Endpoint, Raw, in_order
 from support.models import TASK, ask, chunks, model_at
 
 from treadle.core.errors import ModelError
-from treadle.core.events import ModelReply, Progress
+from treadle.core.events import ModelReply, Progress, Usage
 from treadle.core.prompt import UserMessage
 
 RUNNING = {"models": [{"name": "other:8b", "context_length": 99}, {"name": "my-model:latest", "context_length": 512}]}
@@ -39,7 +39,10 @@ def test_the_window_is_the_one_that_it_runs_with_and_the_user_is_told_once(state
     assert model.context_window() == window and "OLLAMA_CONTEXT_LENGTH" in told and endpoint.looked_up == ["/api/ps"]
 
 
-@pytest.mark.parametrize(("messages", "counted"), [([LONG], 512), ([LONG, ModelReply("Ok"), TASK], 40)])
+@pytest.mark.parametrize(
+    ("messages", "counted"),
+    [([LONG], 512), ([LONG, ModelReply("Ok"), TASK], 40), ([TASK, ModelReply(usage=Usage(505)), TASK], 500)],
+)
 def test_a_reply_to_part_of_the_prompt_is_an_overflow(messages, counted):
     with ollama(counted) as endpoint, pytest.raises(ModelError, match="Ollama cut the prompt") as caught:
         ask(model_at(endpoint.url), *messages)

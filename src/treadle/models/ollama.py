@@ -8,7 +8,7 @@ from msgspec import Struct
 from treadle.core.cancel import Cancel
 from treadle.core.context import message_tokens
 from treadle.core.errors import ModelError
-from treadle.core.events import Progress, Show
+from treadle.core.events import ModelReply, Progress, Show
 from treadle.core.prompt import Prompt
 from treadle.core.transcript import estimate_tokens
 from treadle.models.route import Route
@@ -16,7 +16,6 @@ from treadle.models.transport import request
 
 _CURE = "For more, start Ollama with a higher OLLAMA_CONTEXT_LENGTH."
 _ROOMY = 32_000
-_WORST_OVERESTIMATE = 1.4
 
 
 class _Loaded(Struct):
@@ -44,7 +43,15 @@ def running_window(route: Route, cancel: Cancel, show: Show) -> int:
 
 def refuse_if_cut(prompt: Prompt, counted: int, window: int) -> None:
     """A reply to part of the prompt is worse than none. `counted` is what Ollama had left after cutting."""
-    estimate = estimate_tokens(prompt.system) + sum(map(message_tokens, prompt.messages))
-    lost_messages = len(prompt.messages) > 1 and estimate > max(window, counted * _WORST_OVERESTIMATE)
-    if counted >= window or lost_messages:
+    if counted >= window or (len(prompt.messages) > 1 and _expected_tokens(prompt) > window):
         raise ModelError("overflow", f"Ollama cut the prompt to fit {window:,} tokens. {_CURE}", window=window)
+
+
+def _expected_tokens(prompt: Prompt) -> int:
+    """The latest count, and an estimate of what came since."""
+    since = 0
+    for message in reversed(prompt.messages):
+        since += message_tokens(message)
+        if isinstance(message, ModelReply) and message.usage.input_tokens:
+            return message.usage.input_tokens + since
+    return estimate_tokens(prompt.system) + since
