@@ -1,3 +1,5 @@
+import time
+
 import pytest
 from support.endpoint import Reply, bash
 from support.terminal import CTRL_C, CTRL_D, CTRL_U, ENTER, pasted
@@ -154,3 +156,12 @@ def test_ctrl_d_at_a_question_leaves_with_the_resume_command(talk, cli):
     assert terminal.exit_code() == 130
     assert "treadle resume job" in terminal.text
     assert not (cli.work / "made").exists()
+
+
+def test_the_next_question_leaves_a_double_tap_time_to_pass(talk):
+    terminal = talk(Reply("Both.", [("bash", {"command": f"echo {name}"}) for name in "ab"]), flags=["go"])
+    terminal.ready("?")
+    answered = time.monotonic()
+    terminal.press("n\r")
+    terminal.sees("$ echo b")
+    assert time.monotonic() - answered > 0.3  # a lower bound, which a slow machine cannot break

@@ -176,3 +176,14 @@ def test_an_address_stays_with_its_provider_when_the_model_changes(talk):
         ("gpt-4o", True),
     ]
     assert [request.body["model"] for request in terminal.requests] == ["claude-sonnet-4-5"] * 2
+
+
+def test_a_switch_names_the_folder_that_commands_will_run_in(talk, cli):
+    with Endpoint(in_order(DONE)) as endpoint:
+        cli.run(endpoint, [*cli.task_args(), "-s", "there"])
+    there, cli.work = cli.work, cli.home
+    terminal = talk(columns=200)
+    terminal.enter("/switch there")
+    terminal.sees(f"Session there, in {there}")
+    terminal.enter("/new")
+    terminal.sees(", in ~")

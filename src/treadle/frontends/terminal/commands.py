@@ -12,7 +12,7 @@ from treadle.core.errors import ConfigError
 from treadle.core.settings import Mode
 from treadle.core.state import Spending
 from treadle.core.text import one_line
-from treadle.frontends.terminal.status import dollars, duration
+from treadle.frontends.terminal.status import dollars, duration, place
 from treadle.workspace.undo import NO_CHANGES
 
 if TYPE_CHECKING:
@@ -85,7 +85,8 @@ def _quit(talk: "Conversation", _: str) -> None:
 def _switch(talk: "Conversation", name: str) -> None:
     if name != talk.agent.session.name:
         talk.switch(name or None)
-    talk.view.say(f"{'Session' if talk.agent.session.id else 'New session'} {talk.agent.session.name}")
+    session = talk.agent.session
+    talk.view.say(f"{'Session' if session.id else 'New session'} {session.name}, in {place(talk.agent)}")
     talk.recap()
 
 

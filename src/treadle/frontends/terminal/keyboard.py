@@ -16,6 +16,7 @@ from treadle.core.cancel import Cancel
 
 _FRAME = 0.04
 _QUIET, _QUIET_IN_A_LINE = 0.7, 2.0  # seconds without a key, after which the user is taken to have stopped typing
+_DOUBLE_TAP = 0.35
 _READS = 16  # of a kilobyte each, which is more than a terminal holds
 
 
@@ -25,7 +26,7 @@ class Keyboard:
         self.draft = ""
         self.queued: list[str] = []  # drafts that Enter has finished
         self.interrupts = 0
-        self._last_key = 0.0
+        self._quiet_at = 0.0
         self._work = Cancel()
         self._paint: Callable[[], None] = lambda: None
         self._watcher: threading.Thread | None = None
@@ -48,12 +49,13 @@ class Keyboard:
     @contextmanager
     def lent(self) -> Iterator[None]:
         """For a question, which waits until the user has stopped typing: the next key was not meant for it."""
-        while time.monotonic() - self._last_key < (_QUIET_IN_A_LINE if self.draft else _QUIET):
+        while time.monotonic() < self._quiet_at:
             self._work.sleep(_FRAME)
         was_watching = self._halt()
         try:
             yield
         finally:
+            self._quiet_at = time.monotonic() + _DOUBLE_TAP  # an Enter that bounces must not answer the next one too
             if was_watching:
                 self._start()
 
@@ -89,10 +91,10 @@ class Keyboard:
         presses = get_typeahead(self.input) + [press for _ in range(_READS) for press in self.input.read_keys()]
         for press in presses:
             self._take(press)
+            self._quiet_at = time.monotonic() + (_QUIET_IN_A_LINE if self.draft else _QUIET)
         return bool(presses)
 
     def _take(self, press: KeyPress) -> None:
-        self._last_key = time.monotonic()
         match press.key:
             case Keys.ControlC:
                 self._interrupt(1)

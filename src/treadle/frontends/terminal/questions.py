@@ -71,6 +71,7 @@ def _verdict(talk: "Conversation", call: ToolCall) -> Verdict:
         elif answer.lower() == "e":
             if edited := _edit(talk, call):
                 return edited
+            talk.view.call(call, whole=True)  # the editor may have pushed it out of sight
         elif answer.lower() != "a":
             talk.view.dismiss(call, answer)
             return answer

@@ -12,10 +12,13 @@ from treadle.core.text import visible
 
 
 def banner(agent: Agent) -> FormattedText:
-    folder, home = agent.session.folder, Path.home()
-    place = "~" / folder.relative_to(home) if folder.is_relative_to(home) else folder
-    details = visible(f" {__version__} · {place} · session {agent.session.name}")
+    details = visible(f" {__version__} · {place(agent)} · session {agent.session.name}")
     return FormattedText([("bold", "treadle"), ("dim", details)])
+
+
+def place(agent: Agent) -> Path:
+    folder, home = agent.session.folder, Path.home()
+    return "~" / folder.relative_to(home) if folder.is_relative_to(home) else folder
 
 
 def status_parts(agent: Agent) -> list[str]:
