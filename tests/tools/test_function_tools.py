@@ -6,6 +6,8 @@ import sys
 import threading
 from dataclasses import dataclass
 from datetime import date
+from functools import partial
+from pathlib import Path
 from typing import Literal
 
 import pytest
@@ -73,6 +75,31 @@ def test_a_raw_schema_an_async_function_and_the_context():
 def test_what_cannot_be_a_tool_is_refused_when_it_is_made(options):
     with pytest.raises(ConfigError, match="Cannot make a tool"):
         tool(**options)(lambda *numbers: 0)
+
+
+def with_a_lock(lock: threading.Event): ...
+
+
+@pytest.mark.parametrize(
+    ("function", "cure"),
+    [
+        (partial(max, 1), "Wrap it"),
+        (lambda: (yield), "returns the result"),
+        (lambda self: 0, "a method with no object"),
+        (with_a_lock, "the type Event"),
+    ],
+)
+def test_a_function_that_could_never_work_is_refused_with_the_cure(function, cure):
+    with pytest.raises(ConfigError, match=cure):
+        tool(function)
+
+
+def test_a_path_and_a_list_as_a_default():
+    def suffixes(path: Path, more: list[str] = [".bak"]):  # noqa: B006
+        return [path.suffix, *more]
+
+    good, bad = call([suffixes], ToolCall("suffixes", {"path": "a.py"}), ToolCall("suffixes", {"path": 1}))
+    assert good.text == '[".py",".bak"]' and bad.outcome == "invalid"
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from functools import update_wrapper
+from pathlib import PurePath
 from typing import Any, Generic, ParamSpec, TypeVar, get_type_hints, overload
 
 import msgspec
@@ -34,6 +35,9 @@ class FunctionTool(Tool, Generic[P, R]):
         update_wrapper(self, function)
         self.read_only, self.idempotent, self.timeout = read_only, idempotent, timeout
         self._function: Callable[..., Any] = function
+        yields = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+        if yields or not hasattr(function, "__name__"):
+            raise ConfigError(f"Cannot make a tool of {function!r}. Wrap it in a function that returns the result.")
         name, docstring = name or function.__name__, parse(inspect.getdoc(function) or "")
         try:
             hints = get_type_hints(function, include_extras=True)
@@ -55,7 +59,8 @@ class FunctionTool(Tool, Generic[P, R]):
 
     def run(self, arguments: Json, context: ToolContext) -> ToolResult:
         if self._arguments:
-            arguments = msgspec.structs.asdict(msgspec.convert(arguments, self._arguments, strict=False))
+            typed = msgspec.convert(arguments, self._arguments, strict=False, dec_hook=lambda path, text: path(text))
+            arguments = msgspec.structs.asdict(typed)
         given = {name: context if whole else context.idempotency_key for name, whole in self._given.items()}
         value = self._function(**arguments | given)
         if inspect.iscoroutine(value):
@@ -75,14 +80,27 @@ def _is_ours(parameter: inspect.Parameter, hints: dict[str, Any]) -> bool:
 def _struct(parameters: list[inspect.Parameter], hints: dict[str, Any]) -> type[msgspec.Struct]:
     if unnamed := [p.name for p in parameters if p.kind not in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]:
         raise TypeError(f"a model cannot pass {unnamed[0]!r} by name.")
-    fields = [
-        (p.name, hints.get(p.name, Any), msgspec.NODEFAULT if p.default is p.empty else p.default) for p in parameters
-    ]
+    if parameters and parameters[0].name == "self":
+        raise TypeError("it is a method with no object. Write tool(shop.stock), not @tool in the class.")
+    fields = [(p.name, hints.get(p.name, Any), _default(p)) for p in parameters]
     return msgspec.defstruct("_Arguments", fields, kw_only=True, forbid_unknown_fields=True)
 
 
+def _default(parameter: inspect.Parameter) -> Any:
+    if isinstance(parameter.default, list | dict | set):
+        return msgspec.field(default_factory=parameter.default.copy)
+    return msgspec.NODEFAULT if parameter.default is parameter.empty else parameter.default
+
+
+def _path_schema(kind: type) -> Json:
+    """A path is the one type that we add to msgspec's."""
+    if not issubclass(kind, PurePath):
+        raise TypeError(f"a model cannot pass the type {kind.__name__}.")
+    return {"type": "string"}
+
+
 def _schema(arguments: Any, descriptions: dict[str, str | None]) -> Json:
-    definitions = msgspec.json.schema(arguments)["$defs"]
+    definitions = msgspec.json.schema(arguments, schema_hook=_path_schema)["$defs"]
     schema: Json = definitions.pop("_Arguments")  # services want the object itself at the root, not a reference
     del schema["title"]
     for name, field in schema["properties"].items():
