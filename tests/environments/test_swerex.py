@@ -2,6 +2,7 @@
 
 import gc
 import inspect
+import json
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -25,7 +26,7 @@ def test_a_wrong_token_and_a_dead_server_are_explained(make, monkeypatch, free_p
             start(environment)
 
 
-def test_a_server_in_a_container_is_resumed_removed_and_lost(docker, keys_for, free_port):
+def test_a_server_in_a_container_is_on_loopback_and_is_resumed_removed_and_lost(docker, keys_for, free_port):
     """The image borrows this machine's Python. The test daemon has no bridge, so the server listens on loopback."""
     keys_for("docker")
     server = Path(sys.executable).with_name("swerex-remote")
@@ -38,17 +39,30 @@ def test_a_server_in_a_container_is_resumed_removed_and_lost(docker, keys_for, f
     with kind(**keys, cwd="/made") as first, kind(**keys, cwd="/made") as second:
         identity = start(first)
         gc.collect()
-        output_of(first, "echo kept > file")
+        output_of(
+            first, "echo kept > file; yes 'a line of the server log, and not a short one' | head -c 8m >/proc/1/fd/1"
+        )
+        [published] = json.loads(docker("inspect", *docker.containers()))[0]["HostConfig"]["PortBindings"].values()
+        assert published == [{"HostIp": "127.0.0.1", "HostPort": str(free_port)}]
         with pytest.raises(EnvironmentLost, match="in use"):
             start(second, identity)
         first._let_go(keep_files=True)  # as if its process had died
         assert start(second, identity) == identity and output_of(second, "cat /made/file") == "kept\n"
     assert wait_for(lambda: not docker.containers())
-    with kind(**keys, container_timeout=3) as brief:
+    with kind(**keys, container_timeout=3, remove_image=True) as brief:
         start(brief)
         assert wait_for(lambda: not docker.containers())
         with pytest.raises(EnvironmentLost):
             run(brief, "true")
+    assert f"swerex-{free_port}" not in docker("images")
+
+
+@pytest.mark.parametrize(("name", "extra"), [("swerex_docker", "swerex"), ("swerex_modal", "modal")])
+def test_a_missing_package_names_the_one_extra_that_is_enough(cli, name, extra):
+    (cli.root / "sitecustomize.py").write_text("import sys; sys.modules['swerex'] = None")
+    cli.extra_env["PYTHONPATH"] = str(cli.root)
+    done = cli.run(None, [*cli.task_args("environment.image=x"), "--environment-class", name])
+    assert done.code == 2 and f"treadle[{extra}]" in done.stderr
 
 
 def test_unknown_deployment_keys_are_refused():

@@ -126,6 +126,11 @@ class BuiltinEnvironment(Environment):
     def _describe(self, place: str) -> str:
         return f"{PurePath(self.interpreter[0]).stem} {place}, in {self.cwd}"
 
+    def _describe_container(self) -> str:
+        """The model is told before the image can be asked what it has."""
+        may_fall_back = not self.settings.interpreter and self.interpreter[0] == "bash"
+        return self._describe(f"{'(or sh, if there is no bash) ' * may_fall_back}in a Linux container")
+
     def _exported(self) -> dict[str, str]:
         """The variables that every command gets, over those of the place where it runs."""
         forwarded = {name: value for name, value in self.host.variables.items() if name in self.settings.forward_env}

@@ -29,7 +29,7 @@ class DockerEnvironment(SupervisedEnvironment):
 
     def _configure(self) -> None:
         self._lifetime = lifetime_seconds(self.settings.container_timeout)
-        self.description = self._describe("in a Linux container")
+        self.description = self._describe_container()
 
     def _attach(self, previous: Json | None, cancel: Cancel, show: Show) -> Json:
         if previous is not None:
@@ -80,10 +80,8 @@ class DockerEnvironment(SupervisedEnvironment):
     def close(self) -> None:
         was_running = self._identity is not None
         super().close()
-        if was_running and self.settings.remove_image:  # the engine refuses while another container uses it
-            with suppress(Cancelled, EnvironmentLost):
-                engine = self.settings.executable or self.name
-                run_program([engine, "rmi", self.settings.image], self.host.variables, Cancel(120))
+        if was_running and self.settings.remove_image:
+            remove_image(self.settings.executable or self.name, self.settings.image, self.host.variables)
 
 
 class PodmanEnvironment(DockerEnvironment):
@@ -92,6 +90,12 @@ class PodmanEnvironment(DockerEnvironment):
 
 def container(target: str, engine: str, variables: Mapping[str, str]) -> Resource:
     return Resource("container", target, engine, {name: variables[name] for name in _CONNECTION if name in variables})
+
+
+def remove_image(engine: str, image: str, variables: Mapping[str, str]) -> None:
+    """The engine refuses while another container uses it."""
+    with suppress(Cancelled, EnvironmentLost):
+        run_program([engine, "rmi", image], variables, Cancel(120))
 
 
 def lifetime_seconds(given: str | float) -> int:

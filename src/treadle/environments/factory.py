@@ -21,7 +21,7 @@ CLASSES = {
     "apptainer": ("singularity", "ApptainerEnvironment"),
     "swerex": ("swerex", "SwerexEnvironment"),
     "swerex_docker": ("swerex", "SwerexDockerEnvironment"),
-    "swerex_modal": ("swerex", "SwerexModalEnvironment"),
+    "swerex_modal": ("swerex_modal", "SwerexModalEnvironment"),
     "contree": ("contree", "ContreeEnvironment"),
 }
 

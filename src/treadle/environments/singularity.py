@@ -25,7 +25,7 @@ class SingularityEnvironment(SupervisedEnvironment):
         as_root = () if system.is_root() else ("--fakeroot",)
         self._exec_args = self.settings.exec_args or ("--contain", "--cleanenv", *as_root)
         self.isolated = not {"--contain", "-c", "--containall", "-C"}.isdisjoint(self._exec_args)
-        self.description = self._describe("in a Linux container")
+        self.description = self._describe_container()
 
     def _attach(self, previous: Json | None, cancel: Cancel, show: Show) -> Json:
         names = [self.settings.executable] if self.settings.executable else [self.name, "apptainer", "singularity"]

@@ -1,11 +1,10 @@
-"""SWE-ReX servers: one that is already running, one in a container, and one in a Modal sandbox."""
+"""SWE-ReX servers: one that is already running, and one in a container."""
 
 import asyncio
 import os
 import threading
 from abc import abstractmethod
 from concurrent.futures import Future
-from contextlib import suppress
 from typing import Any, ClassVar
 
 from msgspec.structs import replace
@@ -14,12 +13,11 @@ from treadle.bridge import run_coroutine
 from treadle.core.cancel import Cancel
 from treadle.core.errors import Cancelled, ConfigError, EnvironmentLost, TreadleError
 from treadle.core.events import Json, Progress, Show
-from treadle.environments.docker import LABEL, container, lifetime_seconds
-from treadle.environments.leftovers import Claim, Resource
+from treadle.environments.docker import LABEL, container, lifetime_seconds, remove_image
+from treadle.environments.leftovers import Claim
 from treadle.environments.link import Link
 from treadle.environments.supervised import SupervisedEnvironment
 from treadle.environments.swerex_link import HOME, LOGGER, Server, SwerexLink
-from treadle.plugins import needs_extra
 
 
 class _OnServer(SupervisedEnvironment):
@@ -60,7 +58,7 @@ class SwerexEnvironment(_OnServer):
         return identity
 
 
-class _Deployed(_OnServer):
+class Deployed(_OnServer):
     required = ("image",)
     isolated = True
     kind: ClassVar[str]
@@ -108,56 +106,53 @@ class _Deployed(_OnServer):
         """Start a server, and record it, even if it only half starts."""
 
 
-class SwerexDockerEnvironment(_Deployed):
+class _LoopbackPort(int):
+    """SWE-ReX writes `-p {port}:8000`, which is every interface, and has no setting for the address."""
+
+    def __format__(self, spec: str) -> str:
+        return f"127.0.0.1:{int(self)}"
+
+
+class SwerexDockerEnvironment(Deployed):
     name = "swerex_docker"
     kind = "container"
 
+    def close(self) -> None:
+        was_running, given = self._identity is not None, self.settings.deployment_extra_kwargs
+        super().close()
+        if was_running and (self.settings.remove_image or given.get("remove_images")):
+            remove_image(given.get("container_runtime", "docker"), self.settings.image, os.environ)
+
     def _deploy(self, claim: Claim) -> None:
         from swerex.deployment.docker import DockerDeployment
+        from swerex.utils.free_port import find_free_port
 
         lifetime = lifetime_seconds(self.settings.container_timeout)
         given = {"image": self.settings.image, **self.settings.deployment_extra_kwargs}
         ours = ["--init", "--sig-proxy=false", "--label", f"{LABEL}={claim.name}"]  # Ctrl-C must not end it
         given["docker_args"] = [*ours, *given.get("docker_args", ())]
         try:
-            deployment = _left_to_us(DockerDeployment)(logger=LOGGER, **given)
+            deployment = left_to_us(DockerDeployment)(logger=LOGGER, **given)
         except ValueError as error:
             raise ConfigError(f"SWE-ReX refuses environment.deployment_extra_kwargs: {error}") from error
+        deployment._config.port = _LoopbackPort(deployment._config.port or find_free_port())
         name = deployment._get_container_name()  # known beforehand, so that a start that is cut short leaves nothing
         deployment._get_container_name = lambda: name
         made = container(name, given.get("container_runtime", "docker"), os.environ)
         claim.record(made)
         asyncio.run(deployment.start())
-        claim.record(replace(made, server=_address(deployment)))
+        with deployment._container_process as client:  # nobody reads its pipes, and full ones would block the server
+            client.kill()
+        claim.record(replace(made, server=address_of(deployment)))
         expiry = f"{{ until sleep {lifetime}; do [ $? -gt 128 ] || exit; done; kill 1; }} >/dev/null 2>&1 &"
-        Server(_address(deployment)).ask(expiry, Cancel())
+        Server(address_of(deployment)).ask(expiry, Cancel())
 
 
-class SwerexModalEnvironment(_Deployed):
-    name = "swerex_modal"
-    kind = "modal sandbox"
-
-    def _deploy(self, claim: Claim) -> None:
-        with needs_extra("modal"):
-            from swerex.deployment.modal import ModalDeployment
-            from swerex.exceptions import DeploymentNotStartedError
-
-        keys = ("image", "startup_timeout", "runtime_timeout", "deployment_timeout", "install_pipx")
-        given = {key: getattr(self.settings, key) for key in (*keys, "modal_sandbox_kwargs")}
-        deployment = _left_to_us(ModalDeployment)(logger=LOGGER, **given)
-        try:
-            asyncio.run(deployment.start())
-        finally:
-            with suppress(DeploymentNotStartedError):
-                claim.record(Resource("modal sandbox", deployment.sandbox.object_id))
-        claim.record(replace(claim.resource, server=_address(deployment)))
-
-
-def _left_to_us(deployment: type) -> Any:
+def left_to_us(deployment: type) -> Any:
     """A deployment stops when it is collected. Here the claim ends it instead, with or without this process."""
     return type(deployment.__name__, (deployment,), {"__del__": lambda _: None})
 
 
-def _address(deployment: Any) -> Json:
+def address_of(deployment: Any) -> Json:
     """SWE-ReX has no public way to tell where a deployment's server is, which `resume` must know."""
     return dict(deployment.runtime._config.model_dump(include={"host", "port", "auth_token"}))
