@@ -82,6 +82,13 @@ def test_an_image_with_no_bash(make, engine):
     assert sleeper.count() == 0
 
 
+def test_the_model_is_not_promised_a_bash_that_the_image_may_lack(cli, engine):
+    image = f"environment.image={engine.image('no-bash', bash=False)}"
+    with Endpoint(in_order(bash("echo $0"), Reply("Done."))) as endpoint:
+        cli.run(endpoint, in_container(cli, engine, image))
+    assert "or sh, if there is no bash" in endpoint.requests[0].text and endpoint.requests[1].results == ["sh\n"]
+
+
 def test_an_image_with_real_tools_and_a_plain_user(make, docker):
     environment = make(
         "docker", image=docker.image("tools", copies=GIT + PYTHON), cwd="/tmp", run_args=["--user", "1000"]

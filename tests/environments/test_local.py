@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.commands import Sleeper, output_of, run, start
-from support.endpoint import Endpoint, bash, in_order
+from support.endpoint import Endpoint, Reply, bash, in_order
 from support.runner import MARKER, alive, family, wait_for
 
 from treadle import LocalEnvironment
@@ -44,6 +44,13 @@ def test_the_key_of_every_provider_is_withheld(make, monkeypatch):
     for name in KEY_VARIABLES:
         monkeypatch.setenv(name, "model-key")
     assert "model-key" not in output_of(make("local"), "env")
+
+
+def test_a_projects_dotenv_never_reaches_a_command(cli):
+    (cli.work / ".env").write_text("DATABASE_URL=development\n")
+    with Endpoint(in_order(bash("echo ${DATABASE_URL-unset}"), Reply("Done."))) as endpoint:
+        cli.run(endpoint, cli.task_args())
+    assert endpoint.requests[1].results == ["unset\n"]
 
 
 def test_a_folder_that_is_replaced_is_followed_and_one_that_is_gone_is_lost(make, work):

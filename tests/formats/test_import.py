@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.endpoint import Endpoint, Reply, in_order
 from support.histories import PIXEL, answered, eventful, hostile, step
+from support.runner import MARKER
 
 from treadle import Agent, ConfigError, Journal, ScriptedModel
 from treadle.core import events as e
@@ -197,3 +198,36 @@ def test_a_file_with_any_value_changed_is_sound_or_refused(imported, form, chanc
     holder, key = chance.choice(list(slots(documents)))
     holder[key] = value
     sound_or_refused(imported, "\n".join(map(json.dumps, documents)).encode())
+
+
+def some(**fields):
+    return st.fixed_dictionaries({}, optional=fields)
+
+
+_WORDS = st.sampled_from(["", "Go.", "```bash\nls\n```", "<returncode>1</returncode>", MARKER, "half \ud83d"])
+_IDS = st.sampled_from([None, "", "a", "b"])
+_ARGUMENTS = st.sampled_from(["", "{}", "[]", '{"command": 1e999}', json.dumps({"command": f"echo {MARKER}"})])
+_CALL = st.fixed_dictionaries(
+    {"id": _IDS, "function": st.fixed_dictionaries({"name": _WORDS, "arguments": _ARGUMENTS})}
+)
+_ITEM = st.builds(dict, type=st.sampled_from(["function_call", "message"]), call_id=_IDS, arguments=_ARGUMENTS)
+_EXTRA = some(
+    actions=st.lists(st.builds(dict, command=_WORDS | JSON, started=st.booleans()), max_size=2),
+    interrupt_type=st.sampled_from(["UserRejection", "UserNewTask", "UserInterruption", "FormatError"]),
+    event=st.sampled_from(["", "turn_started", "user_ran", "compacted", "noted"]),
+    exit_status=st.sampled_from(["Submitted", "LimitsExceeded", "KeyError"]),
+    raw_output=_WORDS,
+    returncode=st.sampled_from([0, -1, 2**70]),
+)
+_MESSAGE = st.one_of(
+    st.builds(dict, role=st.sampled_from(["user", "user", "system", "exit"]), content=_WORDS, extra=_EXTRA),
+    st.builds(dict, role=st.just("assistant"), content=_WORDS, tool_calls=st.lists(_CALL, max_size=2), extra=_EXTRA),
+    st.builds(dict, role=st.just("tool"), content=_WORDS, tool_call_id=_IDS, extra=_EXTRA),
+    st.builds(dict, output=st.lists(_ITEM, max_size=2) | _WORDS, call_id=_IDS, extra=_EXTRA),
+)
+
+
+@settings(max_examples=150)
+@given(st.lists(_MESSAGE, max_size=6), some(exit_status=st.just("Submitted"), submission=_WORDS))
+def test_minis_messages_in_any_order_are_sound_or_refused(imported, messages, info):
+    sound_or_refused(imported, {"messages": [USER, *messages], "info": info})
