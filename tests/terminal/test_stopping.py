@@ -149,3 +149,10 @@ def test_a_fault_is_shown_and_the_conversation_goes_on(talk, cli):
     terminal.sees("Bad key.")
     terminal.enter("again")
     terminal.sees("All done.")
+
+
+def test_a_batch_instance_that_submitted_has_nothing_to_go_on_with(talk, cli):
+    arguments = cli.batch_args([{"instance_id": "one", "problem_statement": "Submit."}], f"environment.cwd={cli.work}")
+    terminal = talk(SUBMIT, flags=[*arguments, "-i", "one", "--exit-immediately"], model=())
+    assert terminal.exit_code() == 0, terminal.text
+    assert "Submitted" in terminal.text and "To go on" not in terminal.text

@@ -36,6 +36,8 @@ class _InstanceLaunch(Launch, frozen=True, kw_only=True):
         return agent
 
     def command_to_go_on(self, agent: Agent) -> str:
+        if agent.state.turn.completed:
+            return ""  # the same command would skip it
         return "run the same `treadle batch` command, with -o set to this batch's folder"
 
 

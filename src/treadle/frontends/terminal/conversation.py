@@ -81,8 +81,8 @@ class Conversation:
                 while True:
                     self._guarded(lambda: self._handle(self._next_input()))
             except (EOFError, KeyboardInterrupt):
-                if self.agent.session.id:
-                    self._screen.add(["", f"To go on: {visible(self.launch.command_to_go_on(self.agent))}"])
+                if self.agent.session.id and (command := self.launch.command_to_go_on(self.agent)):
+                    self._screen.add(["", f"To go on: {visible(command)}"])
             finally:
                 self._screen.paint()
         return self._exit_code if not received else _INTERRUPTED if received[0] == signal.SIGINT else _TERMINATED
