@@ -239,6 +239,8 @@ async def test_faults_come_back_as_errors_that_name_the_cause(cli):
             "not found": lambda: editor.agent.load_session(editor.cwd, "nobody", mcp_servers=[]),
             "works in": lambda: editor.agent.load_session(str(cli.home), session, mcp_servers=[]),
             "Cannot work in": lambda: editor.agent.new_session(str(cli.work / "gone"), mcp_servers=[]),
+            "absolute path": lambda: editor.agent.new_session(".", mcp_servers=[]),
+            "x00": lambda: editor.agent.list_sessions(cwd="/\0"),
             "cannot take audio": lambda: editor.say(
                 session, "Listen", schema.AudioContentBlock(data=PNG, mime_type="audio/wav")
             ),

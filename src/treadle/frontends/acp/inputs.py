@@ -2,6 +2,8 @@
 
 from base64 import b64decode
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
@@ -49,6 +51,14 @@ def _decoded(data: str) -> bytes:
         return b64decode(data)
     except ValueError:
         raise ConfigError("An image in the prompt is not base64. Attach it again.") from None
+
+
+def read_folder(cwd: str) -> Path:
+    """A relative path would be taken from wherever the editor happened to start treadle."""
+    with suppress(ValueError):
+        if Path(cwd).is_absolute():
+            return Path(cwd).resolve()
+    raise ConfigError(f"Cannot work in {cwd!r}. Give the folder's absolute path.")
 
 
 def server_layers(servers: Sequence[Any]) -> list[Layer]:

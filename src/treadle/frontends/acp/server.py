@@ -17,7 +17,7 @@ from treadle.agent.api import open_agent
 from treadle.config.sources import Spec
 from treadle.core.errors import ConfigError, TreadleError
 from treadle.frontends.acp.conversation import Conversation
-from treadle.frontends.acp.inputs import server_layers
+from treadle.frontends.acp.inputs import read_folder, server_layers
 from treadle.frontends.unattended import on_signals
 from treadle.journal.store import Journal
 
@@ -92,7 +92,7 @@ class Server:
                 title=info.title,
                 updated_at=datetime.fromtimestamp(info.updated, UTC).isoformat(),
             )
-            for info in self._journal.sessions(self._user, Path(cwd).resolve() if cwd else None)
+            for info in self._journal.sessions(self._user, read_folder(cwd) if cwd else None)
         ]
         return schema.ListSessionsResponse(sessions=sessions)
 
@@ -127,7 +127,7 @@ class Server:
         info = self._journal.find(session_id, self._user)
         if not info and session_id not in self._open:
             raise acp.RequestError.session_not_found(session_id)
-        if info and Path(info.folder) != Path(cwd).resolve():
+        if info and Path(info.folder) != read_folder(cwd):
             raise ConfigError(f"Session {session_id!r} works in {info.folder}, not in {cwd}. Open that folder.")
         await self.close_session(session_id)
         return await self._start(session_id, cwd, servers)
@@ -135,7 +135,7 @@ class Server:
     async def _start(self, name: str | None, cwd: str, servers: Servers) -> Conversation:
         specs = [*self._specs, *server_layers(servers or ())]
         agent = await asyncio.to_thread(
-            open_agent, config=specs, session=name, user=self._user, folder=cwd, journal=self._journal
+            open_agent, config=specs, session=name, user=self._user, folder=read_folder(cwd), journal=self._journal
         )
         self._open[agent.session.name] = conversation = Conversation(agent, self._client)
         return conversation
