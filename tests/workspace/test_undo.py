@@ -1,6 +1,9 @@
 """Taking a turn back from the command line."""
 
-from support.endpoint import Endpoint, Reply, bash
+import time
+
+import pytest
+from support.endpoint import Endpoint, Reply, bash, in_order
 from support.runner import commit_all, git, wait_for
 
 
@@ -66,13 +69,16 @@ def test_undo_says_when_it_cannot_bring_files_back(cli):
     assert "“Outside git.”" in said and "stays changed" in said and "added" in files(cli)
 
 
-def test_after_a_kill_undo_says_that_later_edits_went_too_and_redo_returns_them(cli):
+@pytest.mark.parametrize("resumed", [False, True])
+def test_what_the_user_changed_after_a_kill_is_left_alone(cli, resumed):
     repository(cli)
-    with Endpoint(lambda _: bash("touch added; sleep 60")) as endpoint:
+    with Endpoint(in_order(bash("touch added"), bash("touch ../began; sleep 60"), Reply("Done."))) as endpoint:
         process = cli.start(endpoint, [*cli.task_args(), "-s", "s"])
-        assert wait_for((cli.work / "added").exists)
+        assert wait_for((cli.root / "began").exists)
         process.kill()
         process.wait()
-    (cli.work / "untracked").write_text("another hour\n")
-    assert "killed" in cli.run(None, ["undo", "s"]).stdout and "added" not in files(cli)
-    assert cli.run(None, ["redo", "s"]).code == 0 and files(cli)["untracked"] == "another hour\n"
+        time.sleep(0.05)  # files are stamped by a coarser clock than events
+        (cli.work / "untracked").write_text("another hour\n")
+        assert not resumed or cli.run(endpoint, ["resume", "s", "-y"]).code == 0
+    said = cli.run(None, ["undo", "s"]).stdout
+    assert "left alone  untracked" in said and files(cli) == {"tracked": "committed\n", "untracked": "another hour\n"}

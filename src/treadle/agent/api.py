@@ -211,6 +211,7 @@ class Agent:
             if self.session.closed:
                 raise ConfigError("This Agent is closed. Open another on the same session.")
             self.session.secrets, self._token = self.config.secrets, Cancel(parent=cancel)
+            Recorder(self.session, None).close_late()
             yield self._token
         finally:
             self._busy.release()
@@ -241,7 +242,7 @@ class Agent:
         parts = self._parts(cancel, recorder)
         self._save_trajectory()  # a path that cannot be written is refused before anything is spent
         try:
-            self._begin(opening, parts, recorder)
+            self._begin(opening, parts)
             stop = drive(parts, cancel)
             recorder.close()
             session.record(e.TurnEnded(stop.status, stop.text, stop.error))
@@ -256,14 +257,12 @@ class Agent:
             self._save_trajectory()
         return result_of(session)
 
-    def _begin(self, opening: e.TurnStarted | e.TurnResumed, parts: Parts, recorder: Recorder) -> None:
+    def _begin(self, opening: e.TurnStarted | e.TurnResumed, parts: Parts) -> None:
         """Settle what the last turn left open, and record whatever has changed since."""
         session, state = self.session, self.state
         is_new = isinstance(opening, e.TurnStarted)
         if isinstance(opening, e.TurnStarted) or opening.comment:
             calls.skip_pending(session)
-        if is_new:
-            recorder.close()
         settings, tools = self.config.to_store(), parts.toolbox.specs
         if is_new or settings != state.settings or tools != state.tools:
             task = opening.task if isinstance(opening, e.TurnStarted) else ""

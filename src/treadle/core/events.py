@@ -214,6 +214,7 @@ class Checkpointed(_Tagged, frozen=True):
     tree: str
     left_out: tuple[str, ...] = ()
     folder: str = ""
+    changed_later: tuple[str, ...] = ()  # after a killed turn's last event, so perhaps by the user
 
 
 class TurnEnded(_Tagged, frozen=True):

@@ -5,7 +5,7 @@
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -68,6 +68,12 @@ class Checkpoints:
             Survey(tree, store, tuple(map(os.fsencode, inside))).record()
             return Checkpointed(store.seal(), tuple(map(_shown, store.left_out())))
 
+    def changed_since(self, moment: float, before: str, after: str) -> tuple[str, ...]:
+        """Of the files that differ between the two checkpoints, those that last changed after that time."""
+        with self._open() as (tree, store):
+            found = ((path, tree.status(path)) for path, _, _ in store.differences(before, after))
+            return tuple(_shown(path) for path, status in found if status and _touched(status) > moment)
+
     def changes(self, before: str, after: str) -> list[Change]:
         from treadle.workspace.files import ABSENT, IGNORED
 
@@ -90,7 +96,7 @@ class Checkpoints:
         with self._open() as (_, store):
             return _compare(store, store.differences(before, after), "--patch")
 
-    def restore(self, current: str, wanted: str) -> Restored:
+    def restore(self, current: str, wanted: str, spared: Container[str] = ()) -> Restored:
         """Move each file that differs from `current` to `wanted`, unless it has changed since. Safe to repeat."""
         from treadle.workspace.files import ABSENT, IGNORED
 
@@ -103,7 +109,7 @@ class Checkpoints:
                 found, _ = tree.read(path, tree.status(path))
                 if found == new:
                     outcome[path] = True
-                elif found != old or not _both_known(old, new):
+                elif found != old or not _both_known(old, new) or _shown(path) in spared:
                     outcome[path] = False
                 elif new == ABSENT:
                     tree.remove(path, keep=os.fsencode(self._folder))
@@ -149,6 +155,10 @@ def _version(store: "Store", path: bytes, entry: "Entry") -> "Version":
 def _both_known(old: "Entry", new: "Entry") -> bool:
     """Each is either saved or known to be absent."""
     return min(old.mode, new.mode) >= 0
+
+
+def _touched(status: os.stat_result) -> float:
+    return max(status.st_mtime, status.st_ctime)  # on Windows the latter is the time of creation
 
 
 def _shown(path: bytes) -> str:

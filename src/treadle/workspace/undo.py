@@ -12,8 +12,6 @@ from treadle.core.events import (
     Progress,
     Redone,
     ToolStarted,
-    TurnEnded,
-    TurnResumed,
     TurnStarted,
     Undone,
 )
@@ -48,13 +46,20 @@ class Recorder:
         if len(taken := self._session.state.turn.checkpoints) % 2:
             self._take(taken[-1].folder)
 
-    def _take(self, folder: str) -> None:
+    def close_late(self) -> None:
+        """For a span that a kill left open. Since then the user may have been at work."""
+        if len(taken := self._session.state.turn.checkpoints) % 2:
+            self._take(taken[-1].folder, opened=taken[-1])
+
+    def _take(self, folder: str, opened: Checkpointed | None = None) -> None:
         try:
-            checkpoint = _checkpoints(folder).take()
+            checkpoints = _checkpoints(folder)
+            taken = checkpoints.take()
+            later = checkpoints.changed_since(self._session.state.clock, opened.tree, taken.tree) if opened else ()
         except TreadleError as error:
             self._session.show(Progress(f"No checkpoint, so undo will not bring files back. {error}"))
         else:
-            self._session.record(replace(checkpoint, folder=folder))
+            self._session.record(replace(taken, folder=folder, changed_later=later))
 
 
 def _spans(events: Iterable[Event]) -> list[Span]:
@@ -97,20 +102,17 @@ def diff(events: Iterable[Event], whole_session: bool = False) -> bytes:
 
 def undo(session: Session) -> Restored:
     """Take back the latest turn, files first: if that is cut short, a second undo finishes it."""
-    Recorder(session, None).close()
+    Recorder(session, None).close_late()
     if not (turns := _turns(_events(session))):
         raise TreadleError("There is no turn to undo.")
     restored = _restore(turns[-1], [(after, before) for before, after in reversed(_spans(turns[-1]))])
     session.record(Undone())
-    return replace(restored, caveat=_caveat(turns[-1], restored))
+    return replace(restored, caveat=_caveat(turns[-1]))
 
 
-def _caveat(turn: list[Event], files: Restored) -> str:
+def _caveat(turn: list[Event]) -> str:
     if not _spans(turn) and any(isinstance(event, ToolStarted) and not event.read_only for event in turn):
         return "It ran without a checkpoint, as outside a git work tree, so what its calls changed stays changed."
-    kinds = [type(event) for event in turn]
-    if files.restored and kinds.count(TurnEnded) <= kinds.count(TurnResumed):
-        return "That turn was killed, so your own edits since then counted as its work. Redo brings them back."
     return ""
 
 
@@ -124,7 +126,7 @@ def redo(session: Session) -> Restored:
 
 def _restore(turn: list[Event], moves: list[Span]) -> Restored:
     """Span by span, so that what the user did while the turn stood still is not taken for the agent's work."""
-    done = [_checkpoints(current.folder).restore(current.tree, wanted.tree) for current, wanted in moves]
+    done = [_checkpoints(now.folder).restore(now.tree, wanted.tree, set(now.changed_later)) for now, wanted in moves]
     left_alone = {path for part in done for path in part.left_alone}
     restored = {path for part in done for path in part.restored} - left_alone
     task = next((event.task for event in turn if isinstance(event, TurnStarted)), "")
