@@ -165,3 +165,9 @@ def test_a_long_first_task_is_shortened_and_not_dropped_and_the_configured_windo
         agent.run("Go on.")
         text = of_type(agent, events.Compacted)[0].text
     assert "Spec begins." in text and "Spec ends." in text and "Go on." in text
+
+
+def test_a_window_too_small_for_the_task_is_asked_about_again():
+    with Agent(ScriptedModel([ModelError("overflow", "Too long.", window=1000), "Fits now."]), tools=[]) as agent:
+        assert agent.run("word " * 3000).error == "overflow"
+        assert agent.resume().text == "Fits now."

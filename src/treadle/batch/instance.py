@@ -117,7 +117,7 @@ def run_job(
 
 
 def _is_final(ended: TurnEnded | None) -> bool:
-    return ended is not None and (ended.status in _MODELS_OWN_DOING or ended.error == "overflow")
+    return ended is not None and (ended.status in _MODELS_OWN_DOING or ended.error in ("overflow", "refusal"))
 
 
 class _Instance:

@@ -130,6 +130,8 @@ class State(Struct):
                 turn.checkpoints.append(event)
             case e.TurnEnded():
                 turn.ended = event
+                if event.error == "overflow":  # the cure may be to give the server a larger window
+                    self.learned_window = None
             case e.Configured():
                 if event.settings.get("model") != self.settings.get("model"):
                     self.learned_window = None
