@@ -246,3 +246,26 @@ def test_a_model_without_reasoning_is_not_asked_for_it_again():
     with Endpoint(in_order(Raw(400, json.dumps(body)), Reply("Ok"))) as endpoint:
         assert ask(model_at(endpoint.url, "responses")).text == "Ok"
     assert ["include" in request.body for request in endpoint.requests] == [True, False]
+
+
+@pytest.mark.parametrize("status", [400, 404, 500])
+def test_a_model_that_refuses_images_loses_earlier_ones_but_not_one_just_attached(protocol, status):
+    refusal, shown = error(status, "image input is not supported"), []
+    with Endpoint(lambda request: refusal if "AAAA" in request.text else Reply("Ok")) as endpoint:
+        model, earlier = model_at(endpoint.url, protocol, retries=0), [PICTURES, ModelReply("A cat.")]
+        assert [ask(model, *earlier, TASK, shown=shown).text for _ in range(2)] == ["Ok", "Ok"]
+        with pytest.raises(ModelError, match="image input"):
+            ask(model, *earlier, PICTURES)
+    assert len(endpoint.requests) == 4 and PICTURES.text in endpoint.requests[1].text
+    assert ["earlier images" in item.text for item in shown if isinstance(item, Progress)] == [True]
+
+
+def test_images_from_a_file_and_from_the_task_reach_the_model(cli, protocol):
+    (cli.work / "a.png").write_bytes(b"\x89PNG..")
+    task = "Compare <image_url>https://example.com/b.png</image_url> with the other."
+    args = cli.task_args(r"model.multimodal_regex=<(\w+)>(.+?)</\w+>", task=task, protocol=protocol)
+    with Endpoint(in_order(Reply("Alike."))) as endpoint:
+        assert cli.run(endpoint, [*args, "--image", "a.png"]).stdout == "Alike.\n"
+    (request,) = endpoint.requests
+    assert request.history[-1][2] == "Compare [image] with the other."
+    assert "iVBORy4u" in request.text and "https://example.com/b.png" in request.text

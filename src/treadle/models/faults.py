@@ -93,6 +93,8 @@ def _kind(status: int, text: str) -> ModelFault:
         return "rate_limit"
     if says(_OVERFLOW):
         return "overflow"
+    if says("image input is not supported"):  # llama.cpp, with a 500
+        return "bad_request"
     if status >= 500 or status in (408, 409):
         return "overloaded"
     if status in (401, 403, 407) or says(_AUTH):

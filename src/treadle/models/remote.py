@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from treadle.core.cancel import Cancel
 from treadle.core.errors import ModelError
 from treadle.core.events import ModelReply, Native, Progress, Show, Usage
-from treadle.core.prompt import Prompt
+from treadle.core.prompt import Prompt, UserMessage
 from treadle.core.text import one_line
 from treadle.models.base import Model
 from treadle.models.codec import Codec
@@ -45,6 +45,7 @@ class RemoteModel(Model):
         self._own_tariff = own_tariff(route.settings, route.model)
         self._actions = actions
         self._asked = False
+        self._refuses_images = False
         self._ollama_window: int | None = None
 
     @cached_property
@@ -57,14 +58,19 @@ class RemoteModel(Model):
         self._asked = True
         service = f"{self.route.place} {self.route.model}"
         while True:
+            prompt = _without_earlier_images(prompt) if self._refuses_images else prompt
             ask = partial(self._ask, prompt, self._codec.body(prompt), cancel, show)
             try:
                 reply = with_retries(ask, service, self.route.settings, cancel, show)
             except ModelError as error:
-                if not (field := self._refused_field(error)):
+                if field := self._refused_field(error):
+                    self._codec.refused.add(field)
+                    show(Progress(f"{self.name} does not take {field}, so it is left out."))
+                elif _is_about_images(error) and _without_earlier_images(prompt).messages != list(prompt.messages):
+                    self._refuses_images = True
+                    show(Progress(f"{self.name} does not take the earlier images, so they are left out."))
+                else:
                     raise
-                self._codec.refused.add(field)
-                show(Progress(f"{self.name} does not take {field}, so it is left out."))
             else:
                 return self._actions.read(reply) if self._actions and prompt.tools else reply
 
@@ -194,6 +200,20 @@ class RemoteModel(Model):
             optional += ["reasoning_effort", "reasoning"]
         sent = [name for name in optional if name in self._codec.sent] if error.kind == "bad_request" else []
         return next((name for name in sent if re.search(rf"(?<![\w.]){re.escape(name)}\b", str(error))), None)
+
+
+def _is_about_images(error: ModelError) -> bool:
+    return error.kind in ("bad_request", "not_found") and bool(re.search("(?i)image|multi-?modal", str(error)))
+
+
+def _without_earlier_images(prompt: Prompt) -> Prompt:
+    """A change of model, or a link that has expired, must not end a session. One that was just attached stays."""
+    messages = list(prompt.messages)
+    latest_reply = max((n for n, message in enumerate(messages) if isinstance(message, ModelReply)), default=0)
+    for n, message in enumerate(messages[:latest_reply]):
+        if isinstance(message, UserMessage) and message.images:
+            messages[n] = UserMessage(f"[image left out]\n{message.text}")
+    return Prompt(prompt.system, prompt.tools, messages)
 
 
 def _decoded(payload: bytes) -> Any:
