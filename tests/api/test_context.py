@@ -171,3 +171,12 @@ def test_a_window_too_small_for_the_task_is_asked_about_again():
     with Agent(ScriptedModel([ModelError("overflow", "Too long.", window=1000), "Fits now."]), tools=[]) as agent:
         assert agent.run("word " * 3000).error == "overflow"
         assert agent.resume().text == "Fits now."
+
+
+def test_a_compaction_that_was_asked_for_outlives_a_failed_turn():
+    model = ScriptedModel(["word " * 500, ModelError("overloaded", "Busy."), "Gist.", "Fine."])
+    with Agent(model, tools=[]) as agent:
+        agent.run("First")
+        agent.run("Second")
+        agent.compact()
+        assert agent.run("Third").ok and "Gist." in shown(model.prompts[-1])

@@ -15,8 +15,8 @@ from support.runner import MARKER, alive, family, wait_for
 from treadle import LocalEnvironment
 from treadle.core.cancel import Cancel
 from treadle.core.errors import Cancelled, ConfigError, EnvironmentLost
+from treadle.core.providers import KEY_VARIABLES
 from treadle.environments.frames import Frames
-from treadle.models.providers import KEY_VARIABLES
 
 
 def test_starting_makes_no_process(work):

@@ -103,3 +103,16 @@ def test_the_orders_example_is_killed_after_ordering_and_ends_with_one_order(tmp
     with treadle.Journal(tmp_path / "shop.db.journal") as journal:
         assert journal.events("order")[-1].type == "tool_started" and (tmp_path / "shop.db").exists()
     assert subprocess.check_output(command, text=True) == "Order 1 is placed. Orders in the shop: 1\n"
+
+
+def test_a_pipe_beside_a_task_is_not_ignored_in_silence(cli):
+    with Endpoint(in_order(Reply("Fine."))) as endpoint:
+        command = [cli.program, "Review this.", *cli.options()]
+        done = subprocess.run(command, input="a diff", env=cli.env(endpoint), capture_output=True, text=True)
+    assert done.stdout == "Fine.\n" and "piped input is not read" in done.stderr
+
+
+def test_run_as_a_module_it_imports_nothing_from_the_working_folder(cli):
+    (cli.work / "click.py").write_text("raise SystemExit(9)")
+    printed = subprocess.check_output([sys.executable, "-m", "treadle", "--version"], cwd=cli.work, text=True)
+    assert printed == f"treadle {treadle.__version__}\n"

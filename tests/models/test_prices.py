@@ -11,8 +11,8 @@ from support.models import ask, chunks, model_at, read
 
 from treadle.core.errors import ConfigError
 from treadle.core.events import Usage
+from treadle.core.providers import PROVIDERS
 from treadle.models.prices import table_tariff
-from treadle.models.providers import PROVIDERS
 from treadle.models.settings import Price
 
 USAGE = {

@@ -12,8 +12,9 @@ from support.endpoint import Endpoint, Reply, in_order
 from support.models import ask, model_at
 
 from treadle.core.errors import ConfigError, ModelError
+from treadle.core.providers import KEY_VARIABLES, PROVIDERS
+from treadle.models.credentials import key_variables
 from treadle.models.factory import make_model
-from treadle.models.providers import KEY_VARIABLES, PROVIDERS, key_variables
 from treadle.models.settings import ModelSettings
 
 KEYS = {name: f"<{name}>" for name in KEY_VARIABLES if name not in ("TREADLE_API_KEY", "PORTKEY_VIRTUAL_KEY")}

@@ -5,7 +5,7 @@ import pexpect
 import yaml
 from support.endpoint import Endpoint, Reply, in_order
 
-from treadle.models.providers import PROVIDERS
+from treadle.core.providers import PROVIDERS
 
 SECRET = "sk-typed-0123456789abcdefghij"
 FIRST_RUN = [sys.executable, "-c", "from treadle.frontends.setup import first_run; print('chosen:', first_run())"]

@@ -101,6 +101,14 @@ class Agent:
     def environment(self) -> Environment | None:
         return self._assembly.environment
 
+    @property
+    def window(self) -> int | None:
+        """The least that the settings, the model and the service's refusals say of the context window."""
+        state = self.state
+        refused = state.turn.overflowed.window if state.turn.overflowed else None
+        known = (self.settings.model.context_window, self.model.context_window(), state.learned_window, refused)
+        return min(filter(None, known), default=None)
+
     def run(
         self, task: str, *, images: Sequence[ImageChoice] = (), read_only: bool = False, cancel: Cancel | None = None
     ) -> Result:
@@ -156,7 +164,7 @@ class Agent:
         with self._working(cancel) as token:
             calls.skip_pending(self.session)
             parts = self._parts(token, Recorder(self.session, None))
-            asking.compact(parts, asking.usable_window(parts) or 2 * self.state.tokens + 10_000, token)
+            asking.compact(parts, self.window or 2 * self.state.tokens + 10_000, token)
 
     def configure(self, *specs: Spec) -> None:
         """Lay more settings over the present ones, such as another model or a higher limit."""
@@ -227,7 +235,7 @@ class Agent:
             replace(self.settings.agent, finish=assembly.prompts.finish),
             self.settings.context,
             assembly.model,
-            self.settings.model.context_window,
+            lambda: self.window,
             assembly.toolbox(cancel),
             assembly.environment,
             self.permissions,

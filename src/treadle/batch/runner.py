@@ -16,7 +16,7 @@ from treadle.core import events as e
 from treadle.core.cancel import Cancel
 from treadle.core.errors import ConfigError, StorageError, TreadleError
 from treadle.core.secrets import Secrets
-from treadle.core.text import one_line
+from treadle.core.text import counted, one_line
 from treadle.system import allow_open_files
 
 # It returns None for a job that was withdrawn before it began.
@@ -176,5 +176,5 @@ def _line(outcome: Outcome) -> str:
     cost = "cost unknown" if outcome.cost is None else f"${outcome.cost:.2f}"
     verdict = {True: ", passed", False: ", failed its check", None: ""}[outcome.passed]
     remarks = [*([] if outcome.finished else [one_line(outcome.message, 400)]), *outcome.flags]
-    steps = f"{outcome.steps} step{'s' * (outcome.steps != 1)}"
+    steps = counted(outcome.steps, "step")
     return " | ".join([f"{outcome.name}: {outcome.status}{verdict}, {steps}, {cost}", *filter(None, remarks)])

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from treadle.config.sources import Layer
 from treadle.core.events import Json
-from treadle.models.providers import PROVIDERS
+from treadle.core.providers import PROVIDERS
 from treadle.models.settings import ModelSettings
 
 _MODEL_KEYS = ("base_url", "protocol", "auth")

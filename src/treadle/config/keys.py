@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from treadle.core.errors import ConfigError
+from treadle.core.providers import KEY_VARIABLES
 from treadle.core.secrets import Secrets, secrets_in_setting
-from treadle.models.providers import KEY_VARIABLES
 from treadle.system import config_folder, open_private, write_atomically
 
 _SERVICE = "treadle"

@@ -14,7 +14,7 @@ from treadle.config.sources import Layer, Spec, environment_layer, read_file, re
 from treadle.core.events import Json
 from treadle.core.merging import merge
 from treadle.core.secrets import Secrets
-from treadle.models.providers import key_variables
+from treadle.models.credentials import key_variables
 
 _NEVER_STORED = {"agent": ("mode", "output_path", "confirm_exit"), "run": ("task",)}
 

@@ -65,7 +65,8 @@ def all_keys(kind: Any = Settings, prefix: str = "") -> Iterator[str]:
 def check_keys(values: Mapping[str, Any], source: str, kind: Any = Settings, prefix: str = "") -> None:
     for key, value in values.items():
         if _fields(kind) and key not in _fields(kind):
-            raise ConfigError(f"{source}: there is no setting {f'{prefix}{key}'!r}. {_nearest(str(key), kind, prefix)}")
+            where = f" (in {source})" * (source != "flags")
+            raise ConfigError(f"There is no setting {f'{prefix}{key}'!r}{where}. {_nearest(str(key), kind, prefix)}")
         if isinstance(value, Mapping):
             check_keys(value, source, _child(kind, key), f"{prefix}{key}.")
 

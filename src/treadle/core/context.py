@@ -49,7 +49,9 @@ class Context(Struct):
         return any(isinstance(message, ModelReply) and message.native for message in self.messages)
 
     def drop_reasoning(self) -> None:
-        self.messages[:] = [replace(m, native=None) if isinstance(m, ModelReply) else m for m in self.messages]
+        for place, message in enumerate(self.messages):
+            if isinstance(message, ModelReply) and message.native:
+                self.messages[place] = replace(message, native=None)
 
     def mark(self) -> "Mark":
         return Mark(copy(self), len(self.messages), len(self.steps), len(self.instructions))

@@ -117,6 +117,7 @@ class State(Struct):
                 self.learned_window = self.learned_window if event.guessed else event.window
             case e.Compacted():
                 turn.overflowed, turn.compactions = None, turn.compactions + 1
+                turn.before = None if turn.ended else turn.before  # one that the user asked for is kept
                 context.compact(event)
                 if event.reply:
                     self._pay(event.reply)

@@ -32,6 +32,15 @@ def one_line(text: str, limit: int) -> str:
     return line if len(line) <= limit and len(text) <= limit * 4 else line[: limit - 1] + "…"
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def fence_for(text: str, least: int = 3) -> str:
+    """Backticks for Markdown, more than any run of them in the text."""
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
 def suggest(word: str, known: list[str]) -> str:
     """A sentence that offers the nearest known name, or else all of them."""
     from difflib import get_close_matches

@@ -14,12 +14,6 @@ from treadle.core.prompt import UserMessage
 from treadle.driver.parts import Parts
 
 
-def usable_window(parts: Parts) -> int | None:
-    state = parts.session.state
-    refused = state.turn.overflowed.window if state.turn.overflowed else None
-    return min(filter(None, (parts.window, parts.model.context_window(), state.learned_window, refused)), default=None)
-
-
 def ask(parts: Parts, cancel: Cancel) -> None:
     session, state = parts.session, parts.session.state
     cancel.check()

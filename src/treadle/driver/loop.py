@@ -18,7 +18,7 @@ def drive(parts: Parts, cancel: Cancel) -> Stop:
         attach(parts, cancel)
         cancel = cancel.within(limit - session.state.turn.seconds if limit else math.inf)
         while True:
-            match decide(session.state, parts.settings, parts.context, asking.usable_window(parts)):
+            match decide(session.state, parts.settings, parts.context, parts.window()):
                 case AskModel():
                     asking.ask(parts, cancel)
                 case RunCalls():

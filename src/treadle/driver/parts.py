@@ -18,7 +18,7 @@ class Parts(Struct, frozen=True):
     settings: AgentSettings
     context: ContextSettings
     model: Model
-    window: int | None  # from the settings, which a model that was handed over does not know
+    window: Callable[[], int | None]
     toolbox: Toolbox
     environment: Environment | None
     permissions: Permissions

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from markdown_it import MarkdownIt
 
 from treadle.core.events import Event
+from treadle.core.text import fence_for
 from treadle.formats.outline import outline
 from treadle.formats.sections import Block, sections, status, totals
 
@@ -39,7 +40,7 @@ def _body(block: Block) -> str:
         quoted = "\n".join(f"> {line}".rstrip() for line in (label + block.text).split("\n"))
         if "![" not in quoted and not _has_html(quoted):
             return quoted
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", block.text))])
+    fence = fence_for(block.text)
     return block.text and f"{fence}{_LANGUAGES.get(block.kind, 'text')}\n{block.text}\n{fence}"
 
 

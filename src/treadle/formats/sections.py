@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from treadle.core import events as e
-from treadle.core.text import one_line, visible
+from treadle.core.text import counted, one_line, visible
 from treadle.core.transcript import call_text, command_of
 from treadle.formats.outline import Action, Entry, Outline
 
@@ -75,7 +75,7 @@ def totals(whole: Outline) -> list[str]:
     steps = sum(isinstance(entry.event, e.ModelReply) for entry in whole.entries)
     spent = whole.spent
     cost = f"{'at least ' * spent.unpriced}{_dollars(spent.known_cost)}" if spent.known_cost else ""
-    return list(filter(None, [_line(whole.model), f"{steps:,} step{'s' * (steps != 1)}", _tokens(spent.usage), cost]))
+    return list(filter(None, [_line(whole.model), counted(steps, "step"), _tokens(spent.usage), cost]))
 
 
 def status(whole: Outline) -> str:

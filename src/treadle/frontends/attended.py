@@ -1,6 +1,5 @@
 """One instance of a batch, as an ordinary conversation in the environment that the batch has readied."""
 
-import sys
 from typing import Any
 
 from treadle.agent.api import Agent
@@ -9,7 +8,7 @@ from treadle.core.cancel import Cancel
 from treadle.core.events import Json, Listener, Show
 from treadle.environments.base import Environment, Sink
 from treadle.frontends import unattended
-from treadle.frontends.launch import Launch
+from treadle.frontends.launch import Launch, at_terminal
 
 
 class _Borrowed(Environment):
@@ -39,10 +38,6 @@ class _InstanceLaunch(Launch, frozen=True, kw_only=True):
         if agent.state.turn.completed:
             return ""  # the same command would skip it
         return "run the same `treadle batch` command, with -o set to this batch's folder"
-
-
-def at_terminal() -> bool:
-    return bool(sys.stdin and sys.stdin.isatty()) and sys.stdout.isatty()
 
 
 def converse(agent: Agent, job: Job, exit_immediately: bool) -> None:

@@ -1,6 +1,7 @@
 """What the command line asked for, as the terminal and the unattended run both take it."""
 
 import shlex
+import sys
 from typing import Any
 
 from msgspec import Struct
@@ -9,6 +10,10 @@ from treadle.agent.api import Agent, open_agent
 from treadle.config.sources import Spec
 from treadle.journal.rows import DEFAULT_USER
 from treadle.journal.store import Journal
+
+
+def at_terminal() -> bool:
+    return bool(sys.stdin and sys.stdin.isatty()) and sys.stdout.isatty()
 
 
 class Launch(Struct, frozen=True):

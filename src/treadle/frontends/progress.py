@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from treadle.batch.runner import Runner
-from treadle.core.text import visible
+from treadle.core.text import counted, visible
 
 _PLAIN_EVERY = 30.0
 _MOST_LISTED = 8
@@ -80,7 +80,7 @@ def tally(runner: Runner) -> str:
     budget = runner.budget
     statuses = ", ".join(f"{count} {status}" for status, count in runner.statuses.copy().most_common())
     cost = f"${budget.spent.cost:.2f}{' and an unknown amount' * budget.unpriced}"
-    return f"{statuses or 'None has ended'}. Spent in this folder: {cost} on {budget.spent.calls:,} calls."
+    return f"{statuses or 'None has ended'}. Spent in this folder: {cost} on {counted(budget.spent.calls, 'call')}."
 
 
 def _pace(runner: Runner) -> str:

@@ -10,8 +10,8 @@ from treadle.config.keys import load_variables, save_variable
 from treadle.config.layers import Config
 from treadle.config.sources import user_file
 from treadle.core.errors import ConfigError
+from treadle.core.providers import PROVIDERS, Provider
 from treadle.core.text import suggest
-from treadle.models.providers import PROVIDERS, Provider
 from treadle.models.route import find_route
 from treadle.models.settings import ModelSettings
 

@@ -12,7 +12,7 @@ from treadle.agent.result import Result
 from treadle.core import events as e
 from treadle.core.cancel import Cancel
 from treadle.core.errors import Cancelled, StorageError
-from treadle.core.text import one_line, visible
+from treadle.core.text import counted, one_line, visible
 from treadle.core.transcript import call_text
 from treadle.frontends.launch import Launch
 
@@ -118,4 +118,4 @@ def _write(data: bytes) -> None:
 
 def _closing_line(result: Result) -> str:
     cost = "cost unknown" if result.cost is None else f"${result.cost:.4f}"
-    return f"[{result.status}, {result.steps} step{'s' * (result.steps != 1)}, {cost}, session {result.session}]"
+    return f"[{result.status}, {counted(result.steps, 'step')}, {cost}, session {result.session}]"

@@ -49,7 +49,7 @@ MIGRATIONS = [
 ]
 
 _NO_ROOM = "Free some disk space, then resume; what was recorded is safe."
-_NO_ACCESS = "Make its folder writable, or set TREADLE_HOME to one that is."
+_NO_ACCESS = "Make its folder writable, or choose another: with TREADLE_HOME, or for a batch with -o."
 DAMAGED = "It was left as it is. Restore it from a backup, try sqlite3's .recover, or move it aside to start afresh."
 _CURES = {
     sqlite3.SQLITE_FULL: _NO_ROOM,

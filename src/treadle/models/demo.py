@@ -7,7 +7,7 @@ from treadle.core import wording
 from treadle.core.cancel import Cancel
 from treadle.core.events import ModelReply, Show, TextDelta, ToolCall, ToolFinished
 from treadle.core.prompt import Message, Prompt, UserMessage
-from treadle.core.text import one_line
+from treadle.core.text import fence_for, one_line
 from treadle.models.base import Model
 
 HELP = """\
@@ -99,6 +99,6 @@ def _questions(messages: Sequence[Message]) -> list[str]:
 
 def _as_code(text: str, block: bool = False) -> str:
     """Replies are shown as Markdown, which would take the stars in 2*3*4 for emphasis."""
-    ticks = "`" * max([3 if block else 1, *(len(run) + 1 for run in re.findall("`+", text))])
+    ticks = fence_for(text, 3 if block else 1)
     gap = "\n" if block else " " * (len(ticks) > 1)
     return f"{ticks}{gap}{text}{gap}{ticks}"

@@ -9,9 +9,10 @@ from msgspec.structs import replace
 
 from treadle.core.errors import ConfigError, TreadleError
 from treadle.core.events import Json, ToolSpec
+from treadle.core.providers import WireProtocol
 from treadle.core.text import suggest
 from treadle.models.base import Model
-from treadle.models.settings import ModelSettings, WireProtocol
+from treadle.models.settings import ModelSettings
 
 if TYPE_CHECKING:
     from treadle.models.actions import TextActions

@@ -13,9 +13,9 @@ import msgspec
 from treadle.core.cancel import Cancel
 from treadle.core.errors import ConfigError, ModelError
 from treadle.core.events import Json
+from treadle.core.providers import PROVIDERS
 from treadle.core.text import suggest
 from treadle.models.prices import Tariff, litellm_tariff
-from treadle.models.providers import PROVIDERS
 from treadle.models.remote import DONE, RemoteModel
 from treadle.models.route import Route
 from treadle.models.transport import Body

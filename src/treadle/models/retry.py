@@ -6,6 +6,7 @@ from collections.abc import Callable
 from treadle.core.cancel import Cancel
 from treadle.core.errors import ModelError
 from treadle.core.events import ModelReply, Progress, Retrying, Show
+from treadle.core.text import counted
 from treadle.models.settings import ModelSettings
 from treadle.models.transport import Unreachable
 
@@ -50,7 +51,7 @@ def _next_wait(error: ModelError, attempt: int, settings: ModelSettings, patient
     """Raises the error, with the reason for giving up, once the budget is spent."""
     usual = _RETRIES if patient else _FEW_RETRIES
     if attempt > (usual if settings.retries is None else settings.retries):
-        reason = f"Gave up after {attempt} attempt{'s' * (attempt > 1)} (model.retries)."
+        reason = f"Gave up after {counted(attempt, 'attempt')} (model.retries)."
     elif (error.retry_after or 0) > settings.max_retry_wait:
         reason = f"It asks for a wait of {error.retry_after:,.0f} s, more than model.max_retry_wait. Resume later."
     elif error.retry_after:

@@ -9,9 +9,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.core.errors import ConfigError
+from treadle.core.providers import ALIASES, FAMILIES, OTHER, PROVIDERS, Provider, WireProtocol
+from treadle.models.credentials import CLOUDS, litellm_credentials
 from treadle.models.options import Options, fold
-from treadle.models.providers import ALIASES, CLOUDS, FAMILIES, OTHER, PROVIDERS, Provider, litellm_credentials
-from treadle.models.settings import ModelSettings, WireProtocol
+from treadle.models.settings import ModelSettings
 
 _PATHS: dict[WireProtocol, str] = {"chat": "/chat/completions", "responses": "/responses", "messages": "/messages"}
 

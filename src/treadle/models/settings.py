@@ -5,9 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from treadle.core.events import Json
-
-WireProtocol = Literal["chat", "responses", "messages"]
-Auth = Literal["bearer", "x-api-key", "api-key", "none"]
+from treadle.core.providers import Auth, WireProtocol
 
 _Amount = Annotated[float, Meta(ge=0)]
 _Tokens = Annotated[int, Meta(gt=0)]

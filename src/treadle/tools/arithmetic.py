@@ -7,6 +7,7 @@ from collections.abc import Callable
 from decimal import Decimal
 from fractions import Fraction
 
+from treadle.core.text import counted
 from treadle.tools.base import ToolError
 
 MOST_DIGITS = 3_000
@@ -119,7 +120,7 @@ class Arithmetic:
         try:
             return self._bounded(self.functions[name](*values))
         except TypeError:
-            raise ToolError(f"{name} does not take {len(values)} argument{'s' * (len(values) > 1)}.") from None
+            raise ToolError(f"{name} does not take {counted(len(values), 'argument')}.") from None
 
     def written(self, value: Fraction) -> str:
         if not self._exact:

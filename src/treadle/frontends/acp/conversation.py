@@ -68,6 +68,8 @@ class Conversation:
             return "cancelled"
         finally:
             self._turn = None
+        if result.error == "refusal":
+            return "refusal"
         if result.status in ("ModelError", "EnvironmentLost") and not turn.cancelled:
             raise acp.RequestError(-32603, result.text, {"status": result.status, "error": result.error})
         return "cancelled" if turn.cancelled else _STOP_REASONS.get(result.status, "end_turn")
@@ -96,7 +98,7 @@ class Conversation:
     def _usage(self) -> list[schema.UsageUpdate]:
         """The protocol has no way to give usage without the window's size."""
         state = self._agent.state
-        if not (window := state.learned_window or self._agent.model.context_window()):
+        if not (window := self._agent.window):
             return []
         cost = None if state.spent.cost is None else schema.Cost(amount=state.spent.cost, currency="USD")
         return [schema.UsageUpdate(session_update="usage_update", used=state.tokens, size=window, cost=cost)]

@@ -7,7 +7,7 @@ from typing import Any
 from acp import schema
 
 from treadle.core import events as e
-from treadle.core.text import one_line, visible
+from treadle.core.text import fence_for, one_line, visible
 from treadle.core.transcript import call_text, command_of
 
 _LIVE_TAIL = 4000  # an update replaces the call's content, so a running command shows only its latest output
@@ -120,6 +120,6 @@ def _fenced(text: str) -> schema.ContentToolCallContent:
 
 
 def _fence(text: str) -> str:
-    """Editors render Markdown. The fence is longer than any in the text."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    """Editors render Markdown."""
+    fence = fence_for(text)
     return f"{fence}\n{text.removesuffix(chr(10))}\n{fence}"

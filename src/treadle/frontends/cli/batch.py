@@ -28,6 +28,7 @@ from treadle.core.errors import ConfigError
 from treadle.core.events import Status
 from treadle.frontends import attended
 from treadle.frontends.cli.common import settings_options
+from treadle.frontends.launch import at_terminal
 from treadle.frontends.progress import progress, say, tally
 from treadle.frontends.unattended import on_signals
 from treadle.system import data_folder
@@ -126,7 +127,7 @@ def _run(flags: _Flags, config: Config, jobs: list[Job], folder: BatchFolder) ->
     run, alone = config.settings.run, flags.instance is not None
     budget = Budget(Bill(run.total_call_limit, run.total_cost_limit), bill_of(folder.journal))
     site = Worksite(config, folder.root, folder.journal, lambda _: budget.admit(), Cancel())
-    site = replace(site, config=vetted(site, jobs[0], attended=alone and attended.at_terminal()))
+    site = replace(site, config=vetted(site, jobs[0], attended=alone and at_terminal()))
     chosen = [job for job in jobs if folder.status_of(job) not in flags.keep]
     redone = [job for job in chosen if flags.redo_existing or folder.status_of(job) in flags.redo]
     folder.adopt(plan.decisive_settings(config), jobs, redone, flags.allow_changes)

@@ -16,6 +16,7 @@ from treadle.config.schema import all_keys, to_settings
 from treadle.config.sources import VARIABLES, Spec, environment_layer, parse_value, read_spec, user_file
 from treadle.core.errors import ConfigError
 from treadle.core.events import Json
+from treadle.core.providers import KEY_VARIABLES, PROVIDERS
 from treadle.core.secrets import KEY_IN_ADDRESS, REDACTED, Secrets
 from treadle.core.state import replay
 from treadle.core.text import one_line, suggest, visible
@@ -23,7 +24,6 @@ from treadle.frontends.cli.common import settings_options
 from treadle.frontends.setup import choose_model, keep_variable
 from treadle.journal.rows import DEFAULT_USER
 from treadle.journal.store import Journal
-from treadle.models.providers import KEY_VARIABLES, PROVIDERS
 from treadle.system import write_atomically
 
 _VARIABLE = re.compile(r"[A-Z_][A-Z0-9_]*")

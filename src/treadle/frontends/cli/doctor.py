@@ -4,7 +4,7 @@ import click
 import msgspec
 
 from treadle.config.sources import Spec
-from treadle.core.text import visible
+from treadle.core.text import counted, visible
 from treadle.frontends.cli.common import settings_options
 
 _COLOURS = {"ok": "green", "fault": "red"}
@@ -27,7 +27,7 @@ def command(specs: list[Spec], live: bool) -> int:
     for finding in examine(specs):
         _print(finding.status, finding.check, finding.detail)
         faults += finding.status == "fault"
-    click.echo(f"\n{faults or 'No'} fault{'s' * (faults != 1)}.")
+    click.echo(f"\n{counted(faults, 'fault') if faults else 'No faults'}.")
     return 1 if faults else 0
 
 

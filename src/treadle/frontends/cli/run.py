@@ -1,7 +1,9 @@
 """`treadle [TASK]` and `treadle resume`."""
 
+import os
 import sys
 from pathlib import Path
+from stat import S_ISFIFO
 from typing import Any
 
 import click
@@ -15,7 +17,7 @@ from treadle.core.events import COMPLETED
 from treadle.frontends import unattended
 from treadle.frontends.cli import COMMANDS
 from treadle.frontends.cli.common import DEMO_JOURNAL, latest_here, options, settings_options, store_options
-from treadle.frontends.launch import Launch
+from treadle.frontends.launch import Launch, at_terminal
 from treadle.journal.store import Journal
 
 _EPILOG = "\b\nCommands:\n" + "\n".join(f"  {name:9} {summary}" for name, (_, summary) in COMMANDS.items())
@@ -98,13 +100,15 @@ def _start(
 ) -> int:
     demo = journal.path.name == DEMO_JOURNAL
     specs = [*["demo"] * demo, *specs, *([{"agent.output_path": output}] if output else [])]
-    at_terminal = bool(sys.stdin and sys.stdin.isatty()) and sys.stdout.isatty() and not as_json
+    converse = at_terminal() and not as_json
     if task is None and not resume:
         task = Config(specs).settings.run.task
     if task == "-" or (task is None and not resume and sys.stdin and not sys.stdin.isatty()):
-        task, at_terminal = _read_standard_input(), False
+        task, converse = _read_standard_input(), False
+    elif task and sys.stdin and S_ISFIFO(os.fstat(sys.stdin.fileno()).st_mode):
+        click.echo("The task is given, so piped input is not read. To send both, pipe both, with -t -.", err=True)
     launch = Launch(journal, user, demo, specs, session, task, images, resume, exit_immediately)
-    if at_terminal:
+    if converse:
         from treadle.frontends import terminal
 
         return terminal.run(launch)

@@ -23,13 +23,13 @@ from treadle.config.sources import Layer, Spec, environment_layer
 from treadle.core import events as e
 from treadle.core.cancel import Cancel
 from treadle.core.errors import TreadleError
+from treadle.core.providers import KEY_VARIABLES
 from treadle.core.secrets import Secrets
 from treadle.core.state import replay
 from treadle.formats.atif import to_atif
 from treadle.formats.files import indented
 from treadle.frontends.harbor.environment import HarborEnvironment
 from treadle.models.factory import make_model
-from treadle.models.providers import KEY_VARIABLES
 
 USER = "harbor"
 

@@ -7,7 +7,7 @@ import msgspec
 from rich.text import Text
 
 from treadle.core.events import ToolCall
-from treadle.core.text import visible
+from treadle.core.text import counted, visible
 from treadle.core.transcript import command_of
 from treadle.frontends.terminal.layout import Highlighter, chop, chop_before_spaces, clip, hang, wrap
 from treadle.workspace.checkpoints import Change
@@ -41,7 +41,7 @@ def call_rows(call: ToolCall, width: int, most_lines: int | None = None) -> list
             pieces[most_lines - 1 :] = [Text("…", "dim")]
         rows += hang(Text(mark, "bold yellow"), Text("↪ ", "dim"), pieces)
     if most_lines and len(lines) > most_lines:
-        rows.append(Text(f"  … {count(len(lines) - most_lines, 'more line')}", "dim"))
+        rows.append(Text(f"  … {counted(len(lines) - most_lines, 'more line')}", "dim"))
     return rows
 
 
@@ -79,7 +79,7 @@ class Printed:
         start = self._head.split("\n", first)[: min(first, total - 1)]
         end = self._last(min(last, total - len(start)))
         hidden = total - len(start) - len(end)
-        gap = Text(f"… {count(hidden, 'more line') if hidden else 'more'} (/output)", "italic")
+        gap = Text(f"… {counted(hidden, 'more line') if hidden else 'more'} (/output)", "italic")
         rows = [*map(_as_shown, start), gap, *map(_as_shown, end)]
         return _in_gutter([clip(row, width - 4) for row in rows])
 
@@ -101,7 +101,7 @@ def _in_gutter(rows: list[Text]) -> list[Text]:
 
 
 def changed_files(changes: Sequence[Change], width: int) -> list[Text]:
-    rows = note(f"{count(len(changes), 'file')} changed · /diff · /undo", width)
+    rows = note(f"{counted(len(changes), 'file')} changed · /diff · /undo", width)
     for change in changes[:_MOST_FILES]:
         row = Text.assemble((f"  {change.kind:8} ", _KINDS[change.kind]), _spelled_out(change.path))
         row.append(f" +{change.added}" * bool(change.added), "green")
@@ -133,7 +133,3 @@ def columns(pairs: Sequence[tuple[str, str]], width: int) -> list[Text]:
             name.truncate(indent, pad=True)
             rows += hang(name, Text(" " * indent), note(meaning, width - indent, ""))
     return rows
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -131,7 +131,7 @@ def _cost(talk: "Conversation", _: str) -> None:
         tokens = f"{usage.input_tokens:,} tokens in ({usage.cache_read_tokens:,} cached), {usage.output_tokens:,} out"
         return f"{dollars(spent)} · {tokens}"
 
-    state, window = talk.agent.state, talk.agent.model.context_window()
+    state, window = talk.agent.state, talk.agent.window
     talk.view.columns([
         ("Latest turn", f"{figures(state.turn.spent)} · {duration(state.turn.seconds)}"),
         ("Session", figures(state.spent)),

@@ -4,7 +4,7 @@ from itertools import takewhile
 
 from treadle.config.layers import Config
 from treadle.core.events import Json
-from treadle.models.providers import ALIASES, FAMILIES, LITELLM_KEYS, PROVIDERS
+from treadle.core.providers import ALIASES, FAMILIES, LITELLM_KEYS, PROVIDERS
 
 _OF_A_PROVIDER = ("model_class", "model_kwargs", "protocol", "base_url", "api_key", "auth", "provider")
 _OF_A_MODEL = ("context_window", "price", "max_output_tokens", "reasoning_effort", "litellm_model_name_override")

@@ -22,8 +22,7 @@ def place(agent: Agent) -> Path:
 
 
 def status_parts(agent: Agent) -> list[str]:
-    state = agent.state
-    window = state.learned_window or agent.model.context_window()
+    state, window = agent.state, agent.window
     context = (
         f"{state.tokens / (window or 1):.0%} context" if window or not state.tokens else f"{state.tokens:,} tokens"
     )
