@@ -38,20 +38,10 @@ def test_a_cluster_in_a_namespace_of_its_own(tmp_path):
     (tmp_path / "resolv.conf").write_text("nameserver 127.0.0.1\n")
     fence = ["unshare", "--net", "--pid", "--fork", "--mount-proc", "--kill-child", "sh", "-ec"]
     fence += ['ip link set lo up; mount --bind "$HOME/resolv.conf" /etc/resolv.conf; "$@"', "sh"]
-    inner = [
-        sys.executable,
-        "-m",
-        "pytest",
-        __file__,
-        "-qx",
-        "-p",
-        "no:cacheprovider",
-        "-o",
-        "python_functions=fenced_",
-    ]
+    inner = [sys.executable, "-m", "pytest", __file__, "-qx", "-p", "no:cacheprovider"]
     with tempfile.TemporaryDirectory(prefix="ray-") as sockets:
         variables = {"PATH": f"{SYSTEM_PATH}:/usr/sbin", "HOME": str(tmp_path), "RAY_TMPDIR": sockets}
-        inner += ["--basetemp", str(tmp_path / "inner")]
+        inner += ["-o", "python_functions=fenced_", "--basetemp", str(tmp_path / "inner")]
         done = subprocess.run(fence + inner, env=variables | NO_OUTWARD_ADDRESS, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 

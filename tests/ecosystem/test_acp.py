@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from support.endpoint import Endpoint, Reply, bash, error, in_order
+from support.models import chunks
 from support.needs import need, need_module
 from support.runner import alive
 
@@ -109,6 +110,12 @@ async def test_permission_is_given_once_or_always_or_refused(cli):
     assert sorted(path.name for path in cli.work.iterdir()) == ["a", "b", "c"]
     call, options = editor.asked[-1]
     assert "allow_always" not in options and "\\u202e" in call.content[0].content.text
+
+
+@synchronous
+async def test_a_refusal_is_the_protocols_own_stop_reason(cli):
+    async with editing(cli, chunks({"refusal": "No."})) as editor:
+        assert await editor.say(await editor.new(), "Do it.") == "refusal"
 
 
 @synchronous
