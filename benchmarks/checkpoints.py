@@ -56,7 +56,7 @@ def main():
             print(f"{name}: {median:.0f} ms ({median / status:.2f} times git status)")
         last = checkpoints.take().tree
         print(f"list of changes: {milliseconds(lambda: checkpoints.changes(first, last)):.0f} ms")
-        print(f"undo: {milliseconds(lambda: checkpoints.restore(last, first)):.0f} ms")
+        print(f"undo: {milliseconds(lambda: checkpoints.restore([(last, first)])):.0f} ms")
 
 
 if __name__ == "__main__":

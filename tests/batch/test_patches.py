@@ -143,7 +143,10 @@ def test_a_folder_that_git_cannot_follow_gives_no_empty_patch(cli, batch, why):
     assert batch.patches == {} and why in batch.result()["flags"][0]
 
 
-def test_the_manuals_start_up_command_spares_the_repository_around_it(cli, batch, tmp_path):
+@pytest.mark.parametrize("sandbox", [False, True])
+def test_the_manuals_start_up_command_spares_the_repository_around_it(cli, batch, tmp_path, sandbox):
+    need(not sandbox or shutil.which("bwrap"), "bubblewrap")
+    sandboxed = ["environment_class=bubblewrap", 'writable=[".git"]', f'readable=["{cli.work}"]']
     manual = (Path(__file__).parents[2] / "docs/batches.md").read_text()
     (tmp_path / "tasks.yaml").write_text(manual.split("```yaml")[1].split("```")[0])
     repository(cli.work, {"a.txt": "a\n"})
@@ -151,7 +154,7 @@ def test_the_manuals_start_up_command_spares_the_repository_around_it(cli, batch
     rows = jobs(2, repo=str(cli.work), check_command="true")
     rows[0]["repo"] = "missing"
     with Endpoint(steps("echo b > a.txt", submit())) as endpoint:
-        batch.run(endpoint, rows, str(tmp_path / "tasks.yaml"))
+        batch.run(endpoint, rows, str(tmp_path / "tasks.yaml"), *(f"environment.{key}" for key in sandboxed * sandbox))
     assert list(batch.patches) == ["job-1"] and batch.patches["job-1"].endswith("-a\n+b\n")
     assert (cli.work / "a.txt").read_text() == "not yet committed\n"
 

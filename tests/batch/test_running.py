@@ -386,3 +386,9 @@ def test_a_terminal_shows_live_progress(cli, batch):
         finally:
             hold.set()
             terminal.close()
+
+
+def test_an_unknown_cost_stays_unknown_in_a_later_run(batch):
+    with Endpoint(steps(submit())) as endpoint:
+        runs = [batch.run(endpoint, jobs(1), flags=["-m", "openai/unheard-of"]) for _ in range(2)]
+    assert all("and an unknown amount" in run.stderr for run in runs) and "Nothing to run" in runs[1].stderr

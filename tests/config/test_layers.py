@@ -153,7 +153,7 @@ def test_a_session_keeps_an_address_that_the_next_shell_lacks(home, monkeypatch,
     assert address() == "http://moved"
     monkeypatch.delenv(variable)
     assert address() == "http://own" and Config([], stored).to_store() == stored
-    assert address("model.model_name=openai/qwen") is None
+    assert address("model.model_name=openai/qwen") == "http://own" and address("model.model_name=gpt-5") is None
 
 
 @pytest.mark.parametrize(("address", "key"), [("", None), (", base_url: 'http://own'", "k")])
@@ -180,3 +180,16 @@ def test_a_clouds_credentials_are_withheld_where_the_model_uses_them(home, monke
     with Agent(model, config=f"model.model_name={name}", mode="yolo") as agent:
         agent.run("Go")
         assert results(agent)[0].text.strip() == ("16" if seen else "0")
+
+
+def test_a_repeated_section_is_refused_and_a_merge_is_not(home):
+    (home / "my.yaml").write_text("agent: {cost_limit: 0.5}\nagent: {step_limit: 9}\n")
+    with pytest.raises(ConfigError, match="line 2: `agent` stands here a second time"):
+        Config([home / "my.yaml"])
+    (home / "my.yaml").write_text("environment: {env: &a {A: x}}\nmodel: {model_kwargs: {<<: *a, A: z}}\n")
+    assert Config([home / "my.yaml"]).settings.model.model_kwargs == {"A": "z"}
+
+
+def test_a_session_stores_nothing_that_lets_a_call_run_unasked(home):
+    lenient = {"mode": "yolo", "allowed_tools": ["bash"], "whitelist_actions": [".*"], "step_limit": 9}
+    assert Config([{"agent": lenient}]).to_store() == {"agent": {"step_limit": 9}}

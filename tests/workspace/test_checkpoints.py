@@ -39,7 +39,7 @@ class Project:
         return before, self.take()
 
     def undo(self, turn):
-        return self.checkpoints.restore(turn[1], turn[0])
+        return self.checkpoints.restore([turn[::-1]])
 
     def files(self):
         return {name: found for name, found in contents(self.root).items() if ".git" not in name.split("/")}
@@ -95,7 +95,7 @@ def test_undo_and_redo_are_exact(project, setup, script):
     after = project.files()
     assert after != before and project.checkpoints.changes(*turn) and project.checkpoints.diff(*turn)
     assert project.undo(turn).left_alone == [] and project.files() == before
-    assert project.checkpoints.restore(*turn).left_alone == [] and project.files() == after
+    assert project.checkpoints.restore([turn]).left_alone == [] and project.files() == after
 
 
 TREES = st.dictionaries(
@@ -120,7 +120,7 @@ def test_any_tree_can_be_turned_into_any_other(trees):
             taken.append((project.take(), project.files()))
         current = taken[-1][0]
         for wanted, files in taken:
-            assert project.checkpoints.restore(current, wanted).left_alone == [] and project.files() == files
+            assert project.checkpoints.restore([(current, wanted)]).left_alone == [] and project.files() == files
             current = wanted
 
 

@@ -82,3 +82,17 @@ def test_what_the_user_changed_after_a_kill_is_left_alone(cli, resumed):
         assert not resumed or cli.run(endpoint, ["resume", "s", "-y"]).code == 0
     said = cli.run(None, ["undo", "s"]).stdout
     assert "left alone  untracked" in said and files(cli) == {"tracked": "committed\n", "untracked": "another hour\n"}
+
+
+def test_a_file_that_the_user_changed_in_the_middle_of_a_turn_is_left_alone_whole(cli):
+    repository(cli)
+    with Endpoint(
+        in_order(bash("echo 1 >> tracked"), bash("echo 3 >> tracked; touch new"), Reply("Done."))
+    ) as endpoint:
+        cli.run(endpoint, [*cli.task_args("agent.step_limit=1"), "-s", "s"])
+        (cli.work / "tracked").write_text("committed\n1\n2\n")
+        assert cli.run(endpoint, ["resume", "s", "-y", "-c", "agent.step_limit=9"]).code == 0
+    assert "left alone  tracked" in cli.run(None, ["undo", "s"]).stdout
+    assert files(cli) == {"tracked": "committed\n1\n2\n3\n", "untracked": "an hour of work\n"}
+    cli.run(None, ["redo", "s"])
+    assert "redone" in cli.run(None, ["sessions", "show", "s"]).stdout and "new" in files(cli)

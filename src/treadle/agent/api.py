@@ -3,7 +3,7 @@
 import os
 import threading
 import weakref
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
@@ -21,7 +21,7 @@ from treadle.core import events as e
 from treadle.core import wording
 from treadle.core.cancel import Cancel
 from treadle.core.errors import ConfigError, SessionBusy, StorageError
-from treadle.core.settings import Mode
+from treadle.core.settings import APPROVAL_KEYS, Mode
 from treadle.core.state import State
 from treadle.driver import asking, attach, calls
 from treadle.driver.loop import drive
@@ -40,7 +40,6 @@ from treadle.workspace.checkpoints import Change, Restored
 from treadle.workspace.undo import Recorder
 
 LONGEST_TASK = 20_000_000
-_APPROVAL_KEYS = ("mode", "allowed_tools", "whitelist_actions")
 
 
 class Agent:
@@ -163,7 +162,7 @@ class Agent:
             raise ConfigError("There is nothing to compact yet.")
         with self._working(cancel) as token:
             calls.skip_pending(self.session)
-            parts = self._parts(token, Recorder(self.session, None))
+            parts = self._parts(token)
             asking.compact(parts, self.window or 2 * self.state.tokens + 10_000, token)
 
     def configure(self, *specs: Spec) -> None:
@@ -173,7 +172,7 @@ class Agent:
             if config.settings.environment != self.settings.environment:
                 raise ConfigError("The environment cannot change while an Agent is open. Open the session anew.")
             assembly = Assembly(config, self.session, self._given_model, self.environment, self._given_tools)
-            if any(key in (read_spec(spec).values.get("agent") or {}) for spec in specs for key in _APPROVAL_KEYS):
+            if any(key in (read_spec(spec).values.get("agent") or {}) for spec in specs for key in APPROVAL_KEYS):
                 self.permissions = self._permissions(config.settings)
             self._assembly.close(successor=assembly)
             self.config, self._assembly, self._specs = config, assembly, [*self._specs, *specs]
@@ -196,7 +195,7 @@ class Agent:
 
     def events(self) -> list[e.Event]:
         """All that happened in the session, less the long forms of shortened results."""
-        return [event for _, event in self.session.read(without="output_kept")]
+        return self.session.events()
 
     def close(self) -> None:
         self.cancel()
@@ -219,7 +218,7 @@ class Agent:
             if self.session.closed:
                 raise ConfigError("This Agent is closed. Open another on the same session.")
             self.session.secrets, self._token = self.config.secrets, Cancel(parent=cancel)
-            Recorder(self.session, None).close_late()
+            undo.close_after_kill(self.session)
             yield self._token
         finally:
             self._busy.release()
@@ -228,7 +227,7 @@ class Agent:
         is_sandbox = settings.environment.environment_class == "bubblewrap" and self._given_environment is None
         return Permissions(settings.agent, is_sandbox and self.environment is not None and self.environment.isolated)
 
-    def _parts(self, cancel: Cancel, recorder: Recorder) -> Parts:
+    def _parts(self, cancel: Cancel, before_change: Callable[[], None] = lambda: None) -> Parts:
         assembly = self._assembly
         return Parts(
             self.session,
@@ -241,13 +240,13 @@ class Agent:
             self.permissions,
             self.approve,
             assembly.prompts.reword,
-            recorder.open,
+            before_change,
         )
 
     def _take_turn(self, opening: e.TurnStarted | e.TurnResumed, cancel: Cancel) -> Result:
         session, environment = self.session, self.environment
         recorder = Recorder(session, environment.folder if environment and self.settings.agent.checkpoints else None)
-        parts = self._parts(cancel, recorder)
+        parts = self._parts(cancel, recorder.open)
         self._save_trajectory()  # a path that cannot be written is refused before anything is spent
         try:
             self._begin(opening, parts)

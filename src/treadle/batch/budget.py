@@ -19,11 +19,13 @@ Admit = Callable[[Cancel], bool]
 class Bill(Struct, frozen=True):
     calls: int = 0
     cost: float = 0.0
+    unpriced: int = 0  # calls whose cost is unknown
 
 
 def bill_of(journal: Journal, session: str | None = None) -> Bill:
     """Of one session, or of them all."""
-    sql = """SELECT count(*), total(coalesce(json_extract(data, '$.cost'), json_extract(data, '$.reply.cost')))
+    cost = "coalesce(json_extract(data, '$.cost'), json_extract(data, '$.reply.cost'))"
+    sql = f"""SELECT count(*), total({cost}), count(*) - count({cost})
         FROM events WHERE (type = 'model_reply' OR type = 'compacted' AND json_type(data, '$.reply') = 'object')"""
     if session is None:
         return Bill(*journal.database.query(sql)[0])
@@ -36,7 +38,6 @@ class Budget:
 
     def __init__(self, limit: Bill, spent: Bill) -> None:
         self.limit, self.spent = limit, spent
-        self.unpriced = False
         self._admitted = spent.calls
         self._lock = threading.Lock()
 
@@ -53,8 +54,10 @@ class Budget:
     def observe(self, item: Event | Live) -> None:
         if not isinstance(item, Live) and (reply := reply_in(item)):
             with self._lock:
-                self.spent = Bill(self.spent.calls + 1, self.spent.cost + (reply.cost or 0.0))
-                self.unpriced |= reply.cost is None
+                spent = self.spent
+                self.spent = Bill(
+                    spent.calls + 1, spent.cost + (reply.cost or 0), spent.unpriced + (reply.cost is None)
+                )
 
 
 class Metered(Model):

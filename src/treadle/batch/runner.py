@@ -56,6 +56,7 @@ class Runner:
         self._news: SimpleQueue[str] = SimpleQueue()
         self._threads: list[threading.Thread] = []
         self._working = self._failures = 0
+        self._told_of_price = False
         self._fault: BaseException | None = None
 
     @property
@@ -147,10 +148,10 @@ class Runner:
 
     def _observe(self, job: Job, item: e.Event | e.Live) -> None:
         if isinstance(item, e.ModelReply | e.Compacted):
-            was_unpriced = self.budget.unpriced
             self.budget.observe(item)
             self.running[job.name] += 1
-            if self.budget.unpriced and not was_unpriced:
+            if self.budget.spent.unpriced and not self._told_of_price:
+                self._told_of_price = True
                 self.tell("The model's price is unknown, so no cost limit holds. Set model.price, or limit the calls.")
         elif isinstance(item, e.Retrying):
             message = self._secrets.redact(one_line(item.message, 200))

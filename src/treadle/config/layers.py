@@ -14,9 +14,10 @@ from treadle.config.sources import Layer, Spec, environment_layer, read_file, re
 from treadle.core.events import Json
 from treadle.core.merging import merge
 from treadle.core.secrets import Secrets
+from treadle.core.settings import APPROVAL_KEYS
 from treadle.models.credentials import key_variables
 
-_NEVER_STORED = {"agent": ("mode", "output_path", "confirm_exit"), "run": ("task",)}
+_NEVER_STORED = {"agent": (*APPROVAL_KEYS, "output_path", "confirm_exit"), "run": ("task",)}
 
 
 class Config:
@@ -25,10 +26,9 @@ class Config:
     def __init__(self, specs: Sequence[Spec] = (), stored: Json | None = None) -> None:
         given, stored = [read_spec(spec) for spec in specs], dict(stored or {})
         last_addresses = stored.pop("addresses", {})
-        if named := _model_name(_merged(given)):
+        if _model_name(_merged(given)) not in (None, _model_name(stored)):
+            stored.pop("model", None)
             last_addresses = {}
-            if named != _model_name(stored):
-                stored.pop("model", None)
         self.variables = load_variables()
         self.variables |= addresses.missing_variables(last_addresses, self.variables)
         general = [read_file(user_file())] if user_file().exists() else []

@@ -96,17 +96,20 @@ def read_yaml(path: Path) -> Json:
     """The file's sections, less any that is only a heading."""
     import yaml
 
+    from treadle.config.strict_yaml import StrictLoader
+
     try:
         with path.open("rb") as file:
             data = file.read(_LARGEST_FILE + 1)
         if len(data) > _LARGEST_FILE:
             raise ConfigError(f"{path} is too large to be settings: the limit is {_LARGEST_FILE:,} bytes.")
-        values = yaml.load(data, getattr(yaml, "CSafeLoader", yaml.SafeLoader)) or {}
+        values = yaml.load(data, StrictLoader) or {}
     except OSError as error:
         raise ConfigError(f"Cannot read the settings file {path}: {error.strerror}. Check the path.") from None
     except yaml.MarkedYAMLError as error:
+        cure = error.note or "Indent with spaces, and quote odd text."
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise ConfigError(f"{path}, line {line}: {error.problem}. Indent with spaces, and quote odd text.") from None
+        raise ConfigError(f"{path}, line {line}: {error.problem}. {cure}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise ConfigError(f"{path} is not YAML in UTF-8: {str(error).splitlines()[0]}. Save it as UTF-8.") from None
     if not isinstance(values, dict):

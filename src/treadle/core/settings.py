@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 Count = Annotated[int, Meta(ge=0)]
 Amount = Annotated[float, Meta(ge=0)]
 Mode = Literal["confirm", "yolo", "human"]
+APPROVAL_KEYS = ("mode", "allowed_tools", "whitelist_actions")
 
 
 class AgentSettings(Struct, frozen=True, forbid_unknown_fields=True):

@@ -79,8 +79,9 @@ def _live(runner: Runner) -> Iterator[Callable[[list[str]], None]]:
 def tally(runner: Runner) -> str:
     budget = runner.budget
     statuses = ", ".join(f"{count} {status}" for status, count in runner.statuses.copy().most_common())
-    cost = f"${budget.spent.cost:.2f}{' and an unknown amount' * budget.unpriced}"
-    return f"{statuses or 'None has ended'}. Spent in this folder: {cost} on {counted(budget.spent.calls, 'call')}."
+    cost = f"${budget.spent.cost:.2f}{' and an unknown amount' * bool(budget.spent.unpriced)}"
+    statuses = statuses or ("None has ended" if runner.total else "Nothing to run")
+    return f"{statuses}. Spent in this folder: {cost} on {counted(budget.spent.calls, 'call')}."
 
 
 def _pace(runner: Runner) -> str:

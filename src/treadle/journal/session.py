@@ -32,7 +32,11 @@ class Session:
             raise
 
     def _replay(self) -> State:
-        return replay(event for _, event in self.read(without="output_kept"))
+        return replay(self.events())
+
+    def events(self) -> list[Event]:
+        """All but the long forms of shortened results."""
+        return [event for _, event in self.read(without="output_kept")]
 
     def read(self, after: int = 0, without: str = "") -> Iterator[tuple[int, Event]]:
         info = self.journal.find(self.name, self.user)

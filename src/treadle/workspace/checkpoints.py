@@ -5,7 +5,7 @@
 
 import os
 import stat
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -96,20 +96,21 @@ class Checkpoints:
         with self._open() as (_, store):
             return _compare(store, store.differences(before, after), "--patch")
 
-    def restore(self, current: str, wanted: str, spared: Container[str] = ()) -> Restored:
-        """Move each file that differs from `current` to `wanted`, unless it has changed since. Safe to repeat."""
+    def restore(self, moves: Sequence[tuple[str, str]], spared: Container[str] = ()) -> Restored:
+        """Move from checkpoint to checkpoint, but not a file that changed between moves or since. Safe to repeat."""
         from treadle.workspace.files import ABSENT, IGNORED
 
         outcome: dict[bytes, bool] = {}
         with self._open() as (tree, store):
+            differences, interrupted = _chained(store.differences(*move) for move in moves)
             # Removals go first, which clears the way where a file and a folder have changed places.
-            for path, old, new in sorted(store.differences(current, wanted), key=lambda row: row[2] != ABSENT):
+            for path, old, new in sorted(differences, key=lambda row: row[2] != ABSENT):
                 if {old, new} == {ABSENT, IGNORED}:
                     continue
                 found, _ = tree.read(path, tree.status(path))
                 if found == new:
                     outcome[path] = True
-                elif found != old or not _both_known(old, new) or _shown(path) in spared:
+                elif found != old or not _both_known(old, new) or path in interrupted or _shown(path) in spared:
                     outcome[path] = False
                 elif new == ABSENT:
                     tree.remove(path, keep=os.fsencode(self._folder))
@@ -136,6 +137,18 @@ class Checkpoints:
                 f"Checkpoints cannot work on {place}: {error.strerror}. "
                 "Check its permissions and the disk's free space, then try again."
             ) from error
+
+
+def _chained(moves: Iterable["Differences"]) -> tuple["Differences", set[bytes]]:
+    """What the moves come to, and the paths that something else changed between two of them."""
+    ends: dict[bytes, tuple[Entry, Entry]] = {}
+    interrupted = set()
+    for path, old, new in (row for differences in moves for row in differences):
+        first, last = ends.get(path, (old, old))
+        if last != old:
+            interrupted.add(path)
+        ends[path] = first, new
+    return [(path, *pair) for path, pair in ends.items()], interrupted
 
 
 def _compare(store: "Store", differences: "Differences", *options: str) -> bytes:

@@ -21,7 +21,7 @@ from treadle.system import data_folder
 from treadle.workspace.checkpoints import Change, Checkpoints, Restored
 
 Span = tuple[Checkpointed, Checkpointed]
-NO_CHANGES = "No checkpoint shows a changed file. They are taken only in a git work tree."
+NO_CHANGES = "No checkpoint of this session shows a changed file. Outside a git work tree none are taken."
 
 
 def _checkpoints(folder: str) -> Checkpoints:
@@ -37,29 +37,36 @@ class Recorder:
         self._session, self._folder = session, folder
 
     def open(self) -> None:
-        if self._folder and not len(self._session.state.turn.checkpoints) % 2:
+        if self._folder and not _open_span(self._session):
             folder, self._folder = self._folder, None
             if Checkpoints.find(Path(folder), data_folder() / "checkpoints"):
-                self._take(folder)
+                _take(self._session, folder)
 
     def close(self) -> None:
-        if len(taken := self._session.state.turn.checkpoints) % 2:
-            self._take(taken[-1].folder)
+        if opened := _open_span(self._session):
+            _take(self._session, opened.folder)
 
-    def close_late(self) -> None:
-        """For a span that a kill left open. Since then the user may have been at work."""
-        if len(taken := self._session.state.turn.checkpoints) % 2:
-            self._take(taken[-1].folder, opened=taken[-1])
 
-    def _take(self, folder: str, opened: Checkpointed | None = None) -> None:
-        try:
-            checkpoints = _checkpoints(folder)
-            taken = checkpoints.take()
-            later = checkpoints.changed_since(self._session.state.clock, opened.tree, taken.tree) if opened else ()
-        except TreadleError as error:
-            self._session.show(Progress(f"No checkpoint, so undo will not bring files back. {error}"))
-        else:
-            self._session.record(replace(taken, folder=folder, changed_later=later))
+def close_after_kill(session: Session) -> None:
+    """Close a span that was left open. Since then the user may have been at work."""
+    if opened := _open_span(session):
+        _take(session, opened.folder, left_open=opened.tree)
+
+
+def _open_span(session: Session) -> Checkpointed | None:
+    taken = session.state.turn.checkpoints
+    return taken[-1] if len(taken) % 2 else None
+
+
+def _take(session: Session, folder: str, left_open: str = "") -> None:
+    try:
+        checkpoints = _checkpoints(folder)
+        taken = checkpoints.take()
+        later = checkpoints.changed_since(session.state.clock, left_open, taken.tree) if left_open else ()
+    except TreadleError as error:
+        session.show(Progress(f"No checkpoint, so undo will not bring files back. {error}"))
+    else:
+        session.record(replace(taken, folder=folder, changed_later=later))
 
 
 def _spans(events: Iterable[Event]) -> list[Span]:
@@ -75,10 +82,6 @@ def _turns(events: Iterable[Event]) -> list[list[Event]]:
         if turns:
             turns[-1].append(event)
     return turns
-
-
-def _events(session: Session) -> list[Event]:
-    return [event for _, event in session.read(without="output_kept")]
 
 
 def changes(session: Session) -> list[Change]:
@@ -102,8 +105,8 @@ def diff(events: Iterable[Event], whole_session: bool = False) -> bytes:
 
 def undo(session: Session) -> Restored:
     """Take back the latest turn, files first: if that is cut short, a second undo finishes it."""
-    Recorder(session, None).close_late()
-    if not (turns := _turns(_events(session))):
+    close_after_kill(session)
+    if not (turns := _turns(session.events())):
         raise TreadleError("There is no turn to undo.")
     restored = _restore(turns[-1], [(after, before) for before, after in reversed(_spans(turns[-1]))])
     session.record(Undone())
@@ -117,7 +120,7 @@ def _caveat(turn: list[Event]) -> str:
 
 
 def redo(session: Session) -> Restored:
-    if not (undone := standing(_events(session))[1]):
+    if not (undone := standing(session.events())[1]):
         raise TreadleError("There is nothing to redo. A turn can be redone only until the next input.")
     restored = _restore(undone[-1], _spans(undone[-1]))
     session.record(Redone())
@@ -125,9 +128,9 @@ def redo(session: Session) -> Restored:
 
 
 def _restore(turn: list[Event], moves: list[Span]) -> Restored:
-    """Span by span, so that what the user did while the turn stood still is not taken for the agent's work."""
-    done = [_checkpoints(now.folder).restore(now.tree, wanted.tree, set(now.changed_later)) for now, wanted in moves]
-    left_alone = {path for part in done for path in part.left_alone}
-    restored = {path for part in done for path in part.restored} - left_alone
-    task = next((event.task for event in turn if isinstance(event, TurnStarted)), "")
-    return Restored(sorted(restored), sorted(left_alone), task)
+    """Only the spans count, so what the user did while the turn stood still is not taken for the agent's work."""
+    files = Restored([], [])
+    if moves:
+        spared = {path for now, _ in moves for path in now.changed_later}
+        files = _checkpoints(moves[0][0].folder).restore([(now.tree, wanted.tree) for now, wanted in moves], spared)
+    return replace(files, task=next((event.task for event in turn if isinstance(event, TurnStarted)), ""))

@@ -6,7 +6,7 @@ import time
 import click
 import msgspec
 
-from treadle.core.events import ModelReply, TurnEnded, TurnStarted, Undone
+from treadle.core.events import ModelReply, Redone, TurnEnded, TurnStarted, Undone
 from treadle.core.text import visible
 from treadle.core.transcript import spoken
 from treadle.frontends.cli.common import latest_here, store_options
@@ -73,6 +73,8 @@ def show(journal: Journal, user: str, name: str | None, as_json: bool) -> None:
                 click.secho(visible(f"[{event.status}]" + f" {event.text}" * (event.status != "Answered")), dim=True)
             case Undone():
                 click.secho("[the latest turn was undone]", dim=True)
+            case Redone():
+                click.secho("[the turn that was undone last was redone]", dim=True)
         if text:
             click.secho(f"[{speaker}]", bold=True)
             click.echo(visible(text.rstrip()) + "\n")
