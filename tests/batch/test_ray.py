@@ -123,6 +123,7 @@ def fenced_a_lost_nodes_instance_runs_again(cli, batch, on_ray, cluster):
             replies = "SELECT count(*) FROM events WHERE type = 'model_reply'"
             assert wait_for(lambda: journal.database.query(replies) == [(2,)])
         cluster.remove_node(cluster.second, allow_graceful=False)
+        assert wait_for(lambda: "Lost its worker" in (batch.folder / "minisweagent.log").read_text(), 100)
         killed.set()
         run = cli.finish(process, 200)
     assert run.code == 0, run.output

@@ -75,30 +75,28 @@ class Desk:
 
 def run_on_node(order: Order, desk: Any, ticket: str) -> tuple[Outcome, dict[str, bytes]] | None:
     """The job's outcome and files. Its own journal and folder last only as long as the task."""
-    import ray
-
     if order.version != __version__:
         raise ConfigError(f"A node has treadle {__version__}, and this machine {order.version}. Install the same.")
-    if not ray.get(desk.begin.remote(ticket)):
+    if not _answer(desk.begin.remote(ticket)):
         return None
     os.environ.update(order.variables)
     cancel, over = Cancel(), threading.Event()
 
     def watch() -> None:
         try:
-            while not over.wait(1) and not ray.get(desk.stopped.remote()):
+            while not over.wait(1) and not _answer(desk.stopped.remote()):
                 pass
         finally:  # also when the desk has gone, and the batch with it
             cancel.cancel()
 
     def admit(token: Cancel) -> bool:
-        while (answer := ray.get(desk.admit.remote()))[0]:
+        while (answer := _answer(desk.admit.remote()))[0]:
             token.sleep(answer[0])
         return bool(answer[1])
 
     def post(item: e.Event | e.Live) -> None:
         if not isinstance(item, e.TextDelta | e.ReasoningDelta | e.OutputDelta):
-            ray.get(desk.post.remote(order.session, item))
+            _answer(desk.post.remote(order.session, item))
 
     threading.Thread(target=watch, daemon=True).start()
     try:
@@ -111,3 +109,8 @@ def run_on_node(order: Order, desk: Any, ticket: str) -> tuple[Outcome, dict[str
             return outcome, {file.name: file.read_bytes() for file in files if file.name != MARKS}
     finally:
         over.set()
+
+
+def _answer(reference: Any) -> Any:
+    """While a task waits in `ray.get`, Ray lends its CPUs to another, and more instances would run than fit."""
+    return reference.future().result()
