@@ -89,7 +89,12 @@ def test_modal_is_asked_for_a_sandbox_and_told_to_end_it(keys_for, monkeypatch):
         object_id="sb-1", tunnels=tunnels, poll=asynchronous(None), _get_task_id=asynchronous("t")
     )
     sandbox.terminate = lambda: calls.append("terminated")
-    signature = inspect.signature(modal.Sandbox.create)
+    unevaluated = {}
+    if sys.version_info >= (3, 14):  # Modal's annotations cannot be evaluated there
+        from annotationlib import Format
+
+        unevaluated["annotation_format"] = Format.STRING
+    signature = inspect.signature(modal.Sandbox.create, **unevaluated)
 
     async def create(*arguments, **keywords):
         calls.append(signature.bind(*arguments, **keywords).arguments)

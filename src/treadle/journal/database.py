@@ -69,7 +69,9 @@ class Database:
         with self.explained():
             if not path.exists():  # closing a descriptor would drop the locks of this process's other connections
                 os.close(open_private(path))
-            self._connection = sqlite3.connect(path, BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+            self._connection = sqlite3.connect(
+                path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            )
             try:
                 self._prepare()
             except BaseException:
