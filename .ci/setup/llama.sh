@@ -13,7 +13,7 @@ fi
 
 TEST_LITELLM_PATH="$CACHE/litellm-$(.venv/bin/python -c 'import sys; print(sys.implementation.cache_tag)')"
 if [ ! -d "$TEST_LITELLM_PATH" ]; then
-    .venv/bin/python -m pip install --quiet --upgrade --target "$TEST_LITELLM_PATH.part" litellm boto3
+    .venv/bin/python -m pip install --quiet --upgrade --target "$TEST_LITELLM_PATH.part" litellm==1.116.0 boto3
     mv "$TEST_LITELLM_PATH.part" "$TEST_LITELLM_PATH"
 fi
 
