@@ -1,7 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
+TESTED_EXTRAS = acp,contree,datasets,mcp,modal,programbench,ray
 
-.PHONY: run test lint pins
+.PHONY: run test lint extras pins
 
 run: $(VENV)/.installed
 	@$(VENV)/bin/treadle $(ARGS)
@@ -26,7 +27,10 @@ $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(VENV)/bin/python
 	$(VENV)/bin/python -m pip install -q -c constraints.txt -e '.[dev]'
 	@touch $@ $(VENV)/.installed
 
+extras: $(VENV)/.installed-dev
+	$(VENV)/bin/python -m pip install -q -c constraints.txt -e '.[$(TESTED_EXTRAS)]'
+
 pins:
 	$(PYTHON) -m venv --clear .cache/pins
-	.cache/pins/bin/python -m pip install -q -e '.[dev,acp,contree,datasets,mcp,modal,programbench,ray]'
+	.cache/pins/bin/python -m pip install -q -e '.[dev,$(TESTED_EXTRAS)]'
 	.cache/pins/bin/python -m pip freeze --exclude-editable > constraints.txt

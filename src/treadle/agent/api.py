@@ -168,11 +168,12 @@ class Agent:
     def configure(self, *specs: Spec) -> None:
         """Lay more settings over the present ones, such as another model or a higher limit."""
         with self._working(None):
-            config = Config([*self._specs, *specs], self.state.settings)
+            added = [read_spec(spec) for spec in specs]
+            config = Config([*self._specs, *added], self.state.settings)
             if config.settings.environment != self.settings.environment:
                 raise ConfigError("The environment cannot change while an Agent is open. Open the session anew.")
             assembly = Assembly(config, self.session, self._given_model, self.environment, self._given_tools)
-            if any(key in (read_spec(spec).values.get("agent") or {}) for spec in specs for key in APPROVAL_KEYS):
+            if any(key in (layer.values.get("agent") or {}) for layer in added for key in APPROVAL_KEYS):
                 self.permissions = self._permissions(config.settings)
             self._assembly.close(successor=assembly)
             self.config, self._assembly, self._specs = config, assembly, [*self._specs, *specs]

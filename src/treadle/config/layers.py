@@ -33,16 +33,17 @@ class Config:
         self.variables |= addresses.missing_variables(last_addresses, self.variables)
         general = [read_file(user_file())] if user_file().exists() else []
         general.append(environment_layer(self.variables))
-        layers = [*general, Layer("session", stored), *given]
-        chosen = _model_name(_merged(layers))
-        layers = [_fit_for_model(layer, chosen) for layer in layers]
+        own = [Layer("session", stored), *given]
+        chosen = _model_name(_merged([*general, *own]))
+        own = [_fit_for_model(layer, chosen) for layer in own]
+        layers = [*(_fit_for_model(layer, chosen) for layer in general), *own]
         self.layers = [*addresses.missing_layers(last_addresses, layers), *layers]
         self.layers += _taught_format(to_settings(_merged(self.layers)))
         self.values = _merged(self.layers)
         self.settings: Settings = to_settings(self.values)
         self.key_variables = key_variables(self.settings.model)
         self.secrets = Secrets(secret_values(self.values, self.variables, self.key_variables))
-        self._own = _merged([layer for layer in layers[len(general) :] if layer.stored])
+        self._own = _merged([layer for layer in own if layer.stored])
 
     def to_store(self) -> Json:
         """The session's own layers and its model, less keys and whatever belongs to one run."""

@@ -11,6 +11,7 @@ from treadle.core.prompt import Prompt, UserMessage
 from treadle.core.transcript import estimate_tokens, spoken
 
 _LONGEST_CYCLE = 3  # a step is a repeat if it equals one of this many before it
+_MODELS_WORK = (e.ModelReply, e.Compacted)
 
 
 class Spending(Struct):
@@ -193,7 +194,7 @@ def _time_at_work(event: e.Event, elapsed: float) -> float:
     """The turn's share of the time since the last event. The rest is the user's, or passed while it was stopped."""
     if isinstance(event, e.ToolFinished):
         return min(elapsed, event.seconds)
-    return elapsed if isinstance(event, e.ModelReply | e.Compacted) else 0.0
+    return elapsed if isinstance(event, _MODELS_WORK) else 0.0
 
 
 def standing(events: Iterable[e.Event]) -> tuple[list[e.Event], list[list[e.Event]]]:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from treadle.core.errors import ConfigError
 from treadle.core.events import Json, ModelReply, ToolCall, ToolSpec
 from treadle.core.prompt import Prompt
+from treadle.core.text import fence_for
 
 _LABELS = "(?:bash_action|mswea_bash_command)"
 _CLOSING = r"\n[ \t]*+(?P=fence)(?![`\w])"
@@ -91,8 +92,7 @@ class TextActions:
         command = call.arguments.get("command")
         if call.name != "bash" or not isinstance(command, str):
             command = f"@{call.name} {msgspec.json.encode(call.arguments).decode()}"
-        fences = re.findall("``(`+)", command) if self._pattern.pattern == DEFAULT_ACTION else ()
-        longer = max(fences, default="")
+        longer = fence_for(command).removeprefix("```") if self._pattern.pattern == DEFAULT_ACTION else ""
         return f"{longer}{self._before}{command}{self._after}{longer}"
 
 

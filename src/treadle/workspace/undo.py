@@ -6,15 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from treadle.core.errors import TreadleError
-from treadle.core.events import (
-    Checkpointed,
-    Event,
-    Progress,
-    Redone,
-    ToolStarted,
-    TurnStarted,
-    Undone,
-)
+from treadle.core.events import Checkpointed, Event, Progress, Redone, ToolStarted, TurnStarted, Undone
 from treadle.core.state import standing
 from treadle.journal.session import Session
 from treadle.system import data_folder
