@@ -30,7 +30,7 @@ def test_a_first_run_finds_the_key_in_the_environment(talk, cli):
     terminal.enter("hello")
     terminal.sees("Fine.")
     assert terminal.requests[0].protocol == "messages"
-    assert len(terminal.text.splitlines()) < 14
+    assert len(terminal.text.split()) < 50  # words, since the rows depend on how paths and random names wrap
 
 
 def test_a_first_run_without_a_key_offers_the_demo(talk, cli):
