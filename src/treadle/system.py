@@ -6,9 +6,12 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from treadle.core.cancel import Cancel
+
+HAS_PROCESS_GROUPS = sys.platform != "win32"
 
 
 def config_folder() -> Path:
@@ -117,28 +120,34 @@ def find_bash(path: str | None) -> str | None:
     return find_program("bash", path)
 
 
-def spawn_detached(command: Sequence[str], variables: Mapping[str, str]) -> "subprocess.Popen[bytes]":
+def spawn_detached(
+    command: Sequence[str],
+    variables: Mapping[str, str],
+    folder: str | None = None,
+    stdin: int = subprocess.PIPE,
+    stdout: int = subprocess.PIPE,
+) -> "subprocess.Popen[bytes]":
     """A child with no terminal, out of reach of Ctrl-C, with pipes for `write_pipe` and `read_pipe`."""
-    pipe, merged = subprocess.PIPE, subprocess.STDOUT
+    merged = subprocess.STDOUT
+    spawn = partial(subprocess.Popen, command, 0, stdin=stdin, stdout=stdout, stderr=merged, cwd=folder, env=variables)
     if sys.platform == "win32":
-        flags = subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW
-        return subprocess.Popen(command, 0, stdin=pipe, stdout=pipe, stderr=merged, env=variables, creationflags=flags)
+        return spawn(creationflags=subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW)
     # A shell cannot undo the ignoring that it inherits, as it does from an agent that was started with `&`.
     ignored = [number for number in (signal.SIGINT, signal.SIGQUIT) if signal.getsignal(number) == signal.SIG_IGN]
     restore = (lambda: [signal.signal(number, signal.SIG_DFL) for number in ignored]) if ignored else None
-    process = subprocess.Popen(
-        command,
-        0,
-        stdin=pipe,
-        stdout=pipe,
-        stderr=merged,
-        env=variables,
-        start_new_session=True,
-        preexec_fn=restore,
-    )
-    assert process.stdin
-    os.set_blocking(process.stdin.fileno(), False)
+    process = spawn(start_new_session=True, preexec_fn=restore)
+    if process.stdin:
+        os.set_blocking(process.stdin.fileno(), False)
     return process
+
+
+def signal_group(group: int, *, kill: bool) -> bool:
+    """Tell whether the process group has a member that we may signal."""
+    if sys.platform != "win32":
+        with suppress(OSError):
+            os.killpg(group, signal.SIGKILL if kill else 0)
+            return True
+    return False
 
 
 def read_pipe(descriptor: int, cancel: Cancel) -> bytes:

@@ -20,8 +20,10 @@ from treadle.core.cancel import Cancel
 from treadle.core.errors import Cancelled, ConfigError, EnvironmentLost
 from treadle.environments.transfer import TransferError, capture, read_archive, read_file
 
+NAMES = ["local", "bubblewrap", "docker", "podman", "apptainer", "swerex"]
 
-@pytest.fixture(params=["local", "bubblewrap", "docker", "podman", "apptainer", "swerex"])
+
+@pytest.fixture(params=NAMES)
 def name(request):
     return request.param
 
@@ -72,7 +74,7 @@ _AWKWARD = st.sampled_from(
     ["\x1e", "\x1e exit 0\n", "\nEND\n", "'", '"', "\\", "\n", "\r", "$(", "`", "\x01", "\x7f", "!", "é"]
 )
 _TEXTS = st.lists(_AWKWARD | st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=4)).map("".join)
-_LENGTHS = st.sampled_from([0, 3950, 29950, 65500]).flatmap(lambda edge: st.integers(edge, edge + 60))
+_LENGTHS = st.sampled_from([0, 29950, 65500]).flatmap(lambda edge: st.integers(edge, edge + 60))
 
 
 @settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -222,17 +224,26 @@ def test_huge_output_streams(environment):
 def test_commands_that_turn_on_their_shell_do_no_harm(environment):
     sleeper = Sleeper()
     output_of(environment, f"{sleeper} >/dev/null 2>&1 &")
-    supervisor = "$(cut -d' ' -f4 /proc/$PPID/stat)"
     for command, code in [
         ("kill 0", 143),
         ("kill -9 0", 137),
-        ("kill $PPID", 0),
-        ("kill -9 $PPID", 137),
-        (f"kill {supervisor}", 0),
+        ("sh -c 'kill -9 $PPID'", 137),
         ("exec true", 0),
         ("exec >&- 2>&- <&-; exit 4", 4),
+        ("exec >/dev/null 2>&1; sleep 0.5; exit 5", 5),
         ("echo a\0b", 2),
     ]:
+        assert run(environment, command)[0] == code, command
+        assert run(environment, "echo next") == (0, b"next\n")
+    assert sleeper.count() == 1
+
+
+@pytest.mark.parametrize("name", NAMES[1:])
+def test_commands_that_turn_on_the_supervisor_do_no_harm(environment):
+    sleeper = Sleeper()
+    output_of(environment, f"{sleeper} >/dev/null 2>&1 &")
+    supervisor = "$(cut -d' ' -f4 /proc/$PPID/stat)"
+    for command, code in [("kill $PPID", 0), ("kill -9 $PPID", 137), (f"kill {supervisor}", 0)]:
         assert run(environment, command)[0] == code, command
         assert run(environment, "echo next") == (0, b"next\n")
     assert sleeper.count() == 1

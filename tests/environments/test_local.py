@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.commands import Sleeper, output_of, run, start
 from support.endpoint import Endpoint, Reply, bash, in_order
-from support.runner import MARKER, alive, family, wait_for
+from support.runner import MARKER, family, wait_for
 
 from treadle import LocalEnvironment
 from treadle.core.cancel import Cancel
@@ -81,19 +81,6 @@ def test_an_environment_that_is_dropped_ends_its_jobs(work):
     assert wait_for(sleeper.count)
     del environment
     assert wait_for(lambda: not sleeper.count())
-
-
-def test_a_command_runs_once_even_if_the_shell_that_waited_for_it_was_killed(make, work):
-    environment = make("local")
-    supervisor = int(output_of(environment, "cut -d' ' -f4 /proc/$PPID/stat"))
-    assert wait_for(lambda: len(waiting := family(supervisor)) == 3 and _is_waiting(waiting[-1]))
-    os.kill(spare := family(supervisor)[-1], signal.SIGKILL)
-    assert wait_for(lambda: not alive(spare))
-    assert run(environment, "echo once >> log; cat log") == (0, b"once\n")
-
-
-def _is_waiting(pid):
-    return "pipe" in os.path.realpath(f"/proc/{pid}/fd/0")
 
 
 def test_a_background_job_adds_nothing_to_a_submission(cli):

@@ -17,6 +17,7 @@ class Secrets:
     def __init__(self, values: Iterable[str] = ()) -> None:
         real = set(filter(_is_real_key, map(str.strip, values)))
         self.values = sorted(real, key=len, reverse=True)
+        self._initials = {value[0] for value in real}
         self._encoded = [msgspec.json.encode(well_formed(value)).decode()[1:-1] for value in self.values]
 
     def are_in_json(self, data: str) -> bool:
@@ -31,7 +32,7 @@ class Secrets:
         """The text redacted, less any end that may begin a key. Put that before the next piece."""
         text = self.redact(text)
         for start in range(max(len(text) - len(self.values[0]), 0), len(text)) if self.values else ():
-            if any(value.startswith(text[start:]) for value in self.values):
+            if text[start] in self._initials and any(value.startswith(text[start:]) for value in self.values):
                 return text[:start], text[start:]
         return text, ""
 

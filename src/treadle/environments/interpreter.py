@@ -9,9 +9,10 @@ _LOGIN = re.compile(r"--login$|-[a-z]*l[a-z]*$")
 
 # The text travels in a variable, or if it is too long for one, on descriptor 3. So `pkill -f` never matches it.
 _EVALUATE = '_text=${TREADLE_COMMAND-$(cat <&3)}; unset TREADLE_COMMAND; exec 3<&-; eval " $_text"'
-_HAND_OVER = """\
+_LONGEST_IN_A_VARIABLE = 30000  # characters, of up to four bytes; Linux allows 128 KiB
+_HAND_OVER = f"""\
 export TREADLE_COMMAND="$1"
-if [ "${#1}" -gt 30000 ]; then unset TREADLE_COMMAND; exec 3<<END
+if [ "${{#1}}" -gt {_LONGEST_IN_A_VARIABLE} ]; then unset TREADLE_COMMAND; exec 3<<END
 $1
 END
 fi"""
@@ -31,8 +32,23 @@ def shell_functions(interpreter: Sequence[str], variables: Mapping[str, str]) ->
 
 def _launch(interpreter: Sequence[str]) -> str:
     become = f"exec $_detach {join(interpreter)}"
-    if not any(map(_SHELL.search, interpreter)):
+    if not _is_shell(interpreter):
         return f'{become} "$1"'
-    if any(map(_LOGIN.match, interpreter)):
+    if _is_login(interpreter):
         return f'{_HAND_OVER}\nexport TREADLE_PATH="$PATH"\n{become} {quote(_MERGE_PATH + _EVALUATE)}'
     return f"{_HAND_OVER}\n{become} {quote(_EVALUATE)}"
+
+
+def shortcut(interpreter: Sequence[str], command: str) -> tuple[list[str], dict[str, str]] | None:
+    """The arguments and variables that `launch` would arrive at, in the usual case that needs no shell to work out."""
+    if _is_shell(interpreter) and not _is_login(interpreter) and len(command) <= _LONGEST_IN_A_VARIABLE:
+        return [*interpreter, _EVALUATE], {"TREADLE_COMMAND": command}
+    return None
+
+
+def _is_shell(interpreter: Sequence[str]) -> bool:
+    return any(map(_SHELL.search, interpreter))
+
+
+def _is_login(interpreter: Sequence[str]) -> bool:
+    return any(map(_LOGIN.match, interpreter))

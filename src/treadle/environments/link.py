@@ -1,6 +1,5 @@
 """The byte streams to and from a supervisor."""
 
-import os
 import subprocess
 import weakref
 from collections.abc import Mapping, Sequence
@@ -16,8 +15,6 @@ BASH_ARGUMENTS = ("--norc", "-p", "-s")  # -p leaves BASH_ENV and exported funct
 
 
 class Link(Protocol):
-    input_path: str = ""  # where a process of this machine can find our end of the supervisor's input
-
     def alive(self) -> bool: ...
 
     def send(self, data: bytes, cancel: Cancel) -> None:
@@ -37,11 +34,10 @@ class ProcessLink(Link):
         try:
             self.process = system.spawn_detached(command, variables)
         except OSError as error:
-            raise EnvironmentLost(f"Cannot start {command[0]}: {error.strerror}.") from error
+            raise cannot_start(command, error) from error
         assert self.process.stdin and self.process.stdout
         self._input, self._output = self.process.stdin, self.process.stdout
         weakref.finalize(self, self._input.close)  # an environment that is dropped ends its jobs too
-        self.input_path = descriptor_path(self._input.fileno())
 
     def alive(self) -> bool:
         return self.process.poll() is None
@@ -63,11 +59,11 @@ class ProcessLink(Link):
             self.process.wait()
 
 
+def cannot_start(command: Sequence[str], error: OSError) -> EnvironmentLost:
+    return EnvironmentLost(f"Cannot start {command[0]}: {error.strerror}.")
+
+
 def any_shell(folder: str) -> tuple[str, ...]:
     """For an image that we know nothing of: make the working folder, and become the best shell there is."""
     bash = f"command -v bash >/dev/null && exec bash {' '.join(BASH_ARGUMENTS)}"
     return "sh", "-c", f"mkdir -p {quote(folder)}; {bash}; exec sh -s"
-
-
-def descriptor_path(descriptor: int) -> str:
-    return f"/proc/{os.getpid()}/fd/{descriptor}"

@@ -1,24 +1,27 @@
 """Commands run on this machine, as the user."""
 
 import os
+import weakref
 from pathlib import Path
 
 from treadle import system
 from treadle.core.cancel import Cancel
 from treadle.core.errors import ConfigError, EnvironmentLost
 from treadle.core.events import Json, Show
-from treadle.environments.eager import EagerSupervisor
+from treadle.environments.base import Sink
+from treadle.environments.children import Children
 from treadle.environments.link import BASH_ARGUMENTS, Link, ProcessLink
 from treadle.environments.supervised import SupervisedEnvironment
 
 
 class LocalEnvironment(SupervisedEnvironment):
+    """Except on Windows, commands are this process's own children, which costs less than a supervisor."""
+
     name = "local"
+    _children: Children | None = None
 
     def _configure(self) -> None:
         self.folder = self.cwd = os.path.realpath(self.host.folder / Path(self.settings.cwd).expanduser())
-        if self.interpreter == ("bash", "-c") and "BASH_ENV" not in {*self.host.variables, *self.settings.env}:
-            self._supervisor_class = EagerSupervisor
         self.description = self._describe(f"on {system.name()}")
 
     def _attach(self, previous: Json | None, cancel: Cancel, show: Show) -> Json:
@@ -36,12 +39,28 @@ class LocalEnvironment(SupervisedEnvironment):
         return {"folder": self.cwd}
 
     def _ready(self, cancel: Cancel) -> None:
-        """The supervisor waits for the first command, so a turn that only talks starts no process."""
+        """Nothing starts before the first command, so a turn that only talks makes no process."""
         if not os.path.isdir(self.cwd):
             raise EnvironmentLost(
                 f"The working folder {self.cwd} no longer exists. "
                 "Put it back, or give a new task in another with -c environment.cwd=FOLDER."
             )
+
+    def _run(self, command: str, sink: Sink, cancel: Cancel) -> int:
+        if self.isolated or not system.HAS_PROCESS_GROUPS:
+            return super()._run(command, sink, cancel)
+        if not self._children or self._children.parent != os.getpid():
+            variables = {**self.host.variables, **self._exported()}
+            self._children = Children(self._shell(), self.interpreter, self.cwd, variables)
+            self._close_children = weakref.finalize(self, self._children.close)  # if we are dropped, too
+            self._close_children.atexit = False  # the reaper sees to that
+        return self._children.run(command, sink, cancel)
+
+    def _disconnect(self) -> None:
+        super()._disconnect()
+        if self._children:
+            self._children = None
+            self._close_children()
 
     def _open_link(self, cancel: Cancel) -> Link:
         return ProcessLink(self._shell(), self.host.variables)

@@ -1,6 +1,5 @@
 """Environments whose commands are started by a supervisor."""
 
-import os
 from abc import abstractmethod
 from contextlib import suppress
 
@@ -9,6 +8,7 @@ from treadle.core.errors import Cancelled, ConfigError, EnvironmentLost
 from treadle.environments.base import Sink
 from treadle.environments.builtin import BuiltinEnvironment
 from treadle.environments.interpreter import shell_functions
+from treadle.environments.jobs import new_tag
 from treadle.environments.link import Link
 from treadle.environments.supervisor import KILLED, Disconnected, Supervisor
 
@@ -19,7 +19,6 @@ class SupervisedEnvironment(BuiltinEnvironment):
     """A file system that is attached once, and a supervisor in it that is replaced if a command kills it."""
 
     _supervisor: Supervisor | None = None
-    _supervisor_class = Supervisor
     _tag = ""
 
     def _disconnect(self) -> None:
@@ -55,8 +54,8 @@ class SupervisedEnvironment(BuiltinEnvironment):
         if self._supervisor and self._supervisor.usable():
             return self._supervisor
         self._disconnect()
-        self._tag = self._tag or f"TREADLE_JOB_{os.urandom(6).hex()}"  # a successor ends its forerunner's jobs
-        self._supervisor = supervisor = self._supervisor_class(self._open_link(cancel), self._tag)
+        self._tag = self._tag or new_tag()  # a successor ends its forerunner's jobs
+        self._supervisor = supervisor = Supervisor(self._open_link(cancel), self._tag)
         functions = shell_functions(self.interpreter, self._exported())
         found = False
         try:

@@ -134,7 +134,7 @@ class Database:
             return self._connection.execute(sql, parameters).fetchall()
 
     @contextmanager
-    def transaction(self, durable: bool = False) -> Iterator[sqlite3.Connection]:
+    def transaction(self, durable: bool = False, one_statement: bool = False) -> Iterator[sqlite3.Connection]:
         """Any commit survives the process. A durable one waits for the disk, and so survives the machine."""
         with self._lock, self.explained():
             connection = self._connection
@@ -142,7 +142,8 @@ class Database:
                 connection.execute("PRAGMA synchronous = FULL")
             try:
                 with connection:
-                    connection.execute("BEGIN IMMEDIATE")
+                    if not one_statement:  # which is a transaction by itself
+                        connection.execute("BEGIN IMMEDIATE")
                     yield connection
             finally:
                 if durable:

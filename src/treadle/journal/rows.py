@@ -12,6 +12,7 @@ from treadle.core.text import one_line
 from treadle.journal.database import DAMAGED
 
 DEFAULT_USER = "default"
+SUMMARISED = (TurnStarted, TurnResumed, TurnEnded)  # the events that `update_summary` heeds
 _DECODER = msgspec.json.Decoder(Event)
 
 
@@ -51,7 +52,7 @@ def insert_event(connection: sqlite3.Connection, session: int, seq: int, event: 
 def update_summary(connection: sqlite3.Connection, session: int, events: Iterable[Event], now: float) -> None:
     """Keep the columns that a listing shows in step with the turns."""
     for event in events:
-        if isinstance(event, TurnStarted | TurnResumed | TurnEnded):
+        if isinstance(event, SUMMARISED):
             status = event.status if isinstance(event, TurnEnded) else None
             title = one_line(event.task, 100) if isinstance(event, TurnStarted) else ""
             sql = "UPDATE sessions SET updated = ?, status = ?, title = coalesce(nullif(title, ''), ?) WHERE id = ?"

@@ -45,7 +45,8 @@ class Session:
     def record(self, event: Event) -> None:
         """Commit the event, fold it into the state, and only then show it."""
         event, data = self._encode(event)
-        with self.journal.database.transaction(durable=isinstance(event, ToolStarted)) as connection:
+        durable, one_statement = isinstance(event, ToolStarted), self.id > 0 and not isinstance(event, rows.SUMMARISED)
+        with self.journal.database.transaction(durable, one_statement) as connection:
             session = self.id or rows.insert_session(connection, self.user, self.name, str(self.folder), event.at)
             rows.insert_event(connection, session, self.length + 1, event, data)
             rows.update_summary(connection, session, [event], time.time())

@@ -12,6 +12,8 @@ _OPEN, _CLOSE = "<think>", "</think>"
 _LONGEST_HELD = 100
 _PLAIN_REASONING = ("reasoning_content", "reasoning", "reasoning_text")
 _OPAQUE = ("extra_content", "thought_signature", "reasoning_opaque")
+_BLOCKS = ("reasoning_details", "thinking_blocks", "content_blocks")
+_ABOUT_REASONING = {*_PLAIN_REASONING, *_OPAQUE, *_BLOCKS}
 _OPAQUE_ON_CALLS = ("extra_content", "provider_specific_fields")
 _GROWING = ("text", "summary", "thinking")
 
@@ -30,6 +32,7 @@ class ChatDraft(Draft):
     def __init__(self) -> None:
         super().__init__()
         self._calls: list[_Call] = []
+        self._latest: dict[tuple[Any, str], _Call] = {}  # by index and id; None and "" stand for any
         self._opaque: Json = {}
         self._plain: dict[str, list[str]] = {}
         self._blocks: dict[str, list[Json]] = {}
@@ -39,43 +42,51 @@ class ChatDraft(Draft):
     def feed(self, event: Json) -> None:
         self.from_ollama |= event.get("system_fingerprint") == "fp_ollama"
         self.note_usage(event.get("usage") or (event.get("x_groq") or {}).get("usage"))
-        self.prompt_token_ids = list(map(int, event.get("prompt_token_ids") or ())) or self.prompt_token_ids
+        if prompt_token_ids := event.get("prompt_token_ids"):
+            self.prompt_token_ids = list(map(int, prompt_token_ids))
         for choice in (event.get("choices") or ())[:1]:
             whole = not choice.get("delta") and choice.get("message")
             if not (whole and event.get("object") == "chat.completion.chunk"):  # that would repeat the deltas
                 self._read(whole or choice.get("delta") or {}, bool(whole))
             self.note_usage(choice.get("usage"))
-            tokens = (choice.get("logprobs") or {}).get("content") or []
-            self.note_logprobs(tokens)
-            self.token_ids += map(int, choice.get("token_ids") or [token["id"] for token in tokens if "id" in token])
+            if choice.get("logprobs") or choice.get("token_ids"):
+                self._note_tokens(choice)
             for reason in filter(None, (choice.get("finish_reason"), choice.get("native_finish_reason"))):
                 self.end_with(reason)
             if whole:
                 self.end_with("stop")
 
+    def _note_tokens(self, choice: Json) -> None:
+        tokens = (choice.get("logprobs") or {}).get("content") or []
+        self.note_logprobs(tokens)
+        self.token_ids += map(int, choice.get("token_ids") or [token["id"] for token in tokens if "id" in token])
+
     def _read(self, delta: Json, whole: bool) -> None:
+        if not _ABOUT_REASONING.isdisjoint(delta):
+            self._read_reasoning(delta)
+        if content := delta.get("content"):
+            self._read_content(content)
+        if delta.get("refusal"):
+            self.text.add(delta["refusal"])
+            self.stop = "refusal"
+        for call in delta.get("tool_calls") or ():
+            self._add_to_call(call, whole)
+
+    def _read_reasoning(self, delta: Json) -> None:
         plain = [name for name in _PLAIN_REASONING if isinstance(delta.get(name), str) and delta[name]]
         for name in plain:
             self._plain.setdefault(name, []).append(delta[name])
-        in_blocks = [
-            self._add_block(name, block)
-            for name in ("reasoning_details", "thinking_blocks", "content_blocks")
-            for block in delta.get(name) or ()
-        ]
+        in_blocks = [self._add_block(name, block) for name in _BLOCKS for block in delta.get(name) or ()]
         self.reasoning.add(delta[plain[0]] if plain else "".join(in_blocks))
         self._opaque |= {name: delta[name] for name in _OPAQUE if delta.get(name)}
-        content = delta.get("content")
+
+    def _read_content(self, content: Any) -> None:
         for part in content if isinstance(content, list) else [{"text": content}]:
             thought = part.get("thinking") or ""
             if thought := thought if isinstance(thought, str) else "".join(p.get("text", "") for p in thought):
                 self._plain.setdefault("thinking", []).append(thought)
                 self.reasoning.add(thought)
             self._add_text(part.get("text") or "")
-        if delta.get("refusal"):
-            self.text.add(delta["refusal"])
-            self.stop = "refusal"
-        for call in delta.get("tool_calls") or ():
-            self._add_to_call(call, whole)
 
     def _add_text(self, piece: str) -> None:
         """Servers with no reasoning parser leave it at the start of the text, between tags."""
@@ -126,11 +137,14 @@ class ChatDraft(Draft):
         index, call_id, name = piece.get("index"), piece.get("id") or "", function.get("name") or ""
         arguments = function.get("arguments") or ""
         arguments = arguments if isinstance(arguments, str) else json.dumps(arguments)
-        known = [call for call in self._calls if index is None or call.index == index]
-        call = next((call for call in reversed(known) if call_id and call.id == call_id), known[-1] if known else None)
+        call = self._latest.get((index, call_id)) or self._latest.get((index, ""))
         if call is None or whole or (name and call.name and _is_another(call, call_id, name, arguments)):
             self._calls.append(call := _Call(index))
-        call.id, call.name = call.id or call_id, call.name or name
+            self._latest[index, ""] = self._latest[None, ""] = call
+        if call_id and not call.id:
+            call.id = call_id
+            self._latest[call.index, call_id] = self._latest[None, call_id] = call
+        call.name = call.name or name
         call.arguments.append(arguments)
         call.opaque |= {key: piece[key] for key in _OPAQUE_ON_CALLS if piece.get(key)}
 

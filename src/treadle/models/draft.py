@@ -40,9 +40,9 @@ class Draft(ABC):
     """A subclass is fed one protocol's events, or one whole response, and then finished."""
 
     def __init__(self) -> None:
-        self.deltas: list[Live] = []  # not shown yet
-        self.text = Stream(TextDelta, self.deltas.append)
-        self.reasoning = Stream(ReasoningDelta, self.deltas.append)
+        self._deltas: list[Live] = []  # not shown yet
+        self.text = Stream(TextDelta, self._deltas.append)
+        self.reasoning = Stream(ReasoningDelta, self._deltas.append)
         self.calls: list[ToolCall] = []
         self.stop: Stop | None = None  # None until the service says how the reply ended
         self.ended = False  # no more events are due
@@ -62,9 +62,16 @@ class Draft(ABC):
     @abstractmethod
     def usage(self) -> Usage: ...
 
+    def show_deltas(self, show: Show) -> None:
+        """Apart from `feed`, so that a listener's fault is not laid at the service's door."""
+        for delta in self._deltas:
+            show(delta)
+        self._deltas.clear()
+
     def note_usage(self, counts: Json | None) -> None:
         """Reports are running totals, in which a missing number means "as before"."""
-        self.counts |= {name: value for name, value in (counts or {}).items() if value}
+        if counts:
+            self.counts |= {name: value for name, value in counts.items() if value}
 
     def count(self, *paths: str) -> int:
         """The first number that the usage object has at one of the dotted paths."""

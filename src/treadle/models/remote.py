@@ -122,8 +122,11 @@ class RemoteModel(Model):
                 self._read(events, draft, show)
         except BadGeneration as error:
             draft.stop, problem = "malformed", str(error)
-        with self._decoding(draft, show):
+        try:
             native, usage, billed = cleaned(draft.finish()), draft.usage(), draft.billed()
+        except _MISSHAPEN as error:
+            raise self._misfit(error) from error
+        draft.show_deltas(show)
         if draft.from_ollama and self.route.url:
             self._mind_ollama(prompt, usage, cancel, show)
         assert draft.stop
@@ -166,27 +169,22 @@ class RemoteModel(Model):
             if isinstance(event, str):
                 message = f"{self.route.place} answered, but not as a model server: {one_line(event, 200)}"
                 raise ModelError("not_found", f"{message}\nCheck the base URL.")
-            with self._decoding(draft, show):
-                if (error := _error_in(event)) is not None:
-                    raise self.refusal(200, error)
+            try:
+                if (fault := _error_in(event)) is not None:
+                    raise self.refusal(200, fault)
                 draft.feed(event)
+            except _MISSHAPEN as error:
+                raise self._misfit(error) from error
+            draft.show_deltas(show)
             started = True
             if draft.ended:
                 break
         if draft.stop is None:
             raise ModelError("connection", f"The reply from {self.route.place} ended before it was complete.")
 
-    @contextmanager
-    def _decoding(self, draft: Draft, show: Show) -> Iterator[None]:
-        """Deltas are shown afterwards, so that a listener's fault is not laid at the service's door."""
-        try:
-            yield
-        except _MISSHAPEN as error:
-            message = f"{self.route.place} sent a reply that does not fit the {self.route.protocol} protocol"
-            raise ModelError("bad_request", f"{message} ({error!r}).\nCheck model.protocol.") from error
-        for delta in draft.deltas:
-            show(delta)
-        draft.deltas.clear()
+    def _misfit(self, error: Exception) -> ModelError:
+        message = f"{self.route.place} sent a reply that does not fit the {self.route.protocol} protocol"
+        return ModelError("bad_request", f"{message} ({error!r}).\nCheck model.protocol.")
 
     def _cost(self, usage: Usage, billed: float | None) -> float | None:
         if billed and not self._own_tariff.periods:
@@ -232,5 +230,5 @@ def _error_in(event: Any) -> Any:
         return event
     if "error" in (event.get("type"), event.get("object")):
         return event
-    holders = (event, event.get("response") or {}, *(event.get("choices") or ())[:1])
-    return next((holder["error"] for holder in holders if holder.get("error")), None)
+    choice = (event.get("choices") or [{}])[0]
+    return event.get("error") or (event.get("response") or {}).get("error") or choice.get("error") or None

@@ -8,8 +8,8 @@ from treadle.core.events import Json, Outcome, ToolSpec
 from treadle.core.secrets import Secrets
 from treadle.core.wording import MARKER
 from treadle.environments.base import Environment
+from treadle.environments.jobs import STILL_RUNNING
 from treadle.environments.settings import EnvironmentSettings
-from treadle.environments.supervisor import STILL_RUNNING
 from treadle.tools.base import LONGEST_KEPT, Tool, ToolContext, ToolResult
 from treadle.tools.output import Output
 
