@@ -392,3 +392,12 @@ def test_an_unknown_cost_stays_unknown_in_a_later_run(batch):
     with Endpoint(steps(submit())) as endpoint:
         runs = [batch.run(endpoint, jobs(1), flags=["-m", "openai/unheard-of"]) for _ in range(2)]
     assert all("and an unknown amount" in run.stderr for run in runs) and "Nothing to run" in runs[1].stderr
+
+
+def test_a_price_that_is_set_later_ends_the_warning(batch):
+    flags, price = ["-m", "openai/unheard-of"], ["model.price.input=1", "model.price.output=2"]
+    with Endpoint(steps(submit())) as endpoint:
+        unpriced = batch.run(endpoint, jobs(1), flags=flags)
+        priced = batch.run(endpoint, jobs(2), *price, flags=[*flags, "--allow-changes"])
+    assert "price is unknown" in unpriced.stderr and "price is unknown" not in priced.stderr
+    assert len(batch.patches) == 2

@@ -17,6 +17,7 @@ from treadle.core.cancel import Cancel
 from treadle.core.errors import ConfigError, StorageError, TreadleError
 from treadle.core.secrets import Secrets
 from treadle.core.text import counted, one_line
+from treadle.formats.outline import reply_in
 from treadle.system import allow_open_files
 
 # It returns None for a job that was withdrawn before it began.
@@ -150,7 +151,7 @@ class Runner:
         if isinstance(item, e.ModelReply | e.Compacted):
             self.budget.observe(item)
             self.running[job.name] += 1
-            if self.budget.spent.unpriced and not self._told_of_price:
+            if (reply := reply_in(item)) and reply.cost is None and not self._told_of_price:
                 self._told_of_price = True
                 self.tell("The model's price is unknown, so no cost limit holds. Set model.price, or limit the calls.")
         elif isinstance(item, e.Retrying):
