@@ -6,12 +6,10 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
+from typing import Any
 
 from treadle.core.cancel import Cancel
-
-HAS_PROCESS_GROUPS = sys.platform != "win32"
 
 
 def config_folder() -> Path:
@@ -128,17 +126,22 @@ def spawn_detached(
     stdout: int = subprocess.PIPE,
 ) -> "subprocess.Popen[bytes]":
     """A child with no terminal, out of reach of Ctrl-C, with pipes for `write_pipe` and `read_pipe`."""
-    merged = subprocess.STDOUT
-    spawn = partial(subprocess.Popen, command, 0, stdin=stdin, stdout=stdout, stderr=merged, cwd=folder, env=variables)
+    options: dict[str, Any] = {"stdin": stdin, "stdout": stdout, "stderr": subprocess.STDOUT, "cwd": folder}
     if sys.platform == "win32":
-        return spawn(creationflags=subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW)
+        flags = subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW
+        return subprocess.Popen(command, 0, env=variables, creationflags=flags, **options)
     # A shell cannot undo the ignoring that it inherits, as it does from an agent that was started with `&`.
     ignored = [number for number in (signal.SIGINT, signal.SIGQUIT) if signal.getsignal(number) == signal.SIG_IGN]
     restore = (lambda: [signal.signal(number, signal.SIG_DFL) for number in ignored]) if ignored else None
-    process = spawn(start_new_session=True, preexec_fn=restore)
+    process = subprocess.Popen(command, 0, env=variables, start_new_session=True, preexec_fn=restore, **options)
     if process.stdin:
         os.set_blocking(process.stdin.fileno(), False)
     return process
+
+
+def can_mind_children() -> bool:
+    """It takes process groups, and exit codes, which a program that ignores or handles SIGCHLD may lose."""
+    return sys.platform != "win32" and signal.getsignal(signal.SIGCHLD) == signal.SIG_DFL
 
 
 def signal_group(group: int, *, kill: bool) -> bool:
@@ -155,6 +158,18 @@ def read_pipe(descriptor: int, cancel: Cancel) -> bytes:
     cancel.check()
     _await_pipe(descriptor, cancel, writing=False)
     return os.read(descriptor, 65536)
+
+
+def read_pipe_now(descriptor: int) -> bytes | None:
+    """All that the pipe holds, or None if that is nothing so far. Not for Windows."""
+    if sys.platform != "win32":
+        import select
+
+        poll = select.poll()
+        poll.register(descriptor, select.POLLIN)
+        if poll.poll(0):
+            return os.read(descriptor, 1 << 20)
+    return None
 
 
 def write_pipe(descriptor: int, data: bytes, cancel: Cancel) -> None:

@@ -4,13 +4,15 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
+from contextlib import contextmanager
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.commands import Sleeper, output_of, run, start
 from support.endpoint import Endpoint, Reply, bash, in_order
-from support.runner import MARKER, family, wait_for
+from support.runner import MARKER, alive, family, wait_for
 
 from treadle import LocalEnvironment
 from treadle.core.cancel import Cancel
@@ -81,6 +83,117 @@ def test_an_environment_that_is_dropped_ends_its_jobs(work):
     assert wait_for(sleeper.count)
     del environment
     assert wait_for(lambda: not sleeper.count())
+
+
+def test_a_command_runs_once_even_if_the_shell_that_waited_for_it_was_killed(make):
+    environment, before = make("local"), family(os.getpid())
+    output_of(environment, "true")
+    _kill_all(set(family(os.getpid())) - set(before))
+    assert run(environment, "echo once >> log; cat log") == (0, b"once\n")
+
+
+def _kill_all(processes):
+    assert processes
+    for pid in processes:
+        os.kill(pid, signal.SIGKILL)
+    assert wait_for(lambda: not any(map(alive, processes)))
+
+
+def test_one_helper_serves_many_environments_and_leaves_with_the_last(make):
+    before, sleeper = set(family(os.getpid())), Sleeper()
+    first, *others = environments = [make("local") for _ in range(30)]
+    for environment in environments * 2:
+        output_of(environment, "true")
+    assert len(set(family(os.getpid())) - before) <= 2
+    output_of(first, f"exec >/dev/null 2>&1; env -i {sleeper} & setsid {sleeper} &")
+    assert wait_for(lambda: sleeper.count() == 2)
+    for environment in others:
+        environment.close()
+    assert sleeper.count() == 2
+    first.close()
+    assert wait_for(lambda: not sleeper.count()) and set(family(os.getpid())) <= before
+
+
+@contextmanager
+def _program(code, *arguments):
+    """A Python program that has the environments `one` and `two`."""
+    opening = """if True:
+        import os, signal, sys, treadle
+        from support.commands import run
+        one, two = treadle.LocalEnvironment(), treadle.LocalEnvironment()"""
+    command, variables = [sys.executable, "-uc", opening + code, *arguments], {"PYTHONPATH": ":".join(sys.path)}
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=os.environ | variables
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def test_a_hard_kill_ends_untagged_jobs_of_every_environment_even_after_the_helper_was_killed():
+    sleeper = Sleeper()
+    code = """
+        print(run(one, f"env -i {sys.argv[1]} >/dev/null 2>&1 &"))
+        input()
+        run(two, f"exec env -i {sys.argv[1]}")
+    """
+    with _program(code, str(sleeper)) as program:
+        program.stdout.readline()
+        _kill_all(family(program.pid)[1:])
+        program.stdin.write(b"\n")
+        program.stdin.flush()
+        assert wait_for(lambda: sleeper.count() == 2)
+    assert wait_for(lambda: not sleeper.count())
+
+
+def test_a_forked_copy_neither_ends_the_jobs_of_its_parent_nor_keeps_its_own():
+    parents, childs = Sleeper(), Sleeper()
+    code = """
+        run(one, f"{sys.argv[1]} >/dev/null 2>&1 &")
+        if not os.fork():
+            run(one, f"{sys.argv[2]} >/dev/null 2>&1 & sleep 0.2")
+            sys.exit()
+        os.wait()
+        print(run(one, "echo fine"))
+        input()
+    """
+    with _program(code, str(parents), str(childs)) as program:
+        assert program.stdout.readline() == b"(0, b'fine\\n')\n"
+        assert wait_for(lambda: not childs.count()) and parents.count() == 1
+    assert wait_for(lambda: not parents.count())
+
+
+def test_a_program_that_ignores_its_children_still_gets_exit_codes_and_ends_jobs():
+    sleeper = Sleeper()
+    code = """
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        print(run(one, f"{sys.argv[1]} >/dev/null 2>&1 & echo failed; exit 3"))
+        input()
+    """
+    with _program(code, str(sleeper)) as program:
+        assert program.stdout.readline() == b"(3, b'failed\\n')\n" and wait_for(sleeper.count)
+    assert wait_for(lambda: not sleeper.count())
+
+
+def test_a_slow_reader_loses_no_output_and_is_told_of_no_job(make):
+    seen = bytearray()
+
+    def slowly(data):
+        seen.extend(data)
+        time.sleep(1.1)
+
+    assert make("local").run("echo first; sleep 0.3; echo second", slowly, Cancel(60)) == 0
+    assert seen == b"first\nsecond\n"
+
+
+def test_under_ssh_no_command_reads_bashrc(make, work, monkeypatch):
+    (work / ".bashrc").write_text("export OPENAI_API_KEY=from-bashrc\n")
+    for name, value in {"HOME": str(work), "SSH_CLIENT": "192.0.2.1 1 22", "SHLVL": "0"}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.delenv("BASH_ENV", raising=False)
+    environment = make("local")
+    assert [output_of(environment, f"echo $OPENAI_API_KEY #{'x' * size}") for size in (0, 0, 40_000)] == ["\n"] * 3
 
 
 def test_a_background_job_adds_nothing_to_a_submission(cli):

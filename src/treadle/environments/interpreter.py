@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from shlex import join, quote
 
+Invocation = tuple[Sequence[str], Mapping[str, str]]  # arguments, and variables to add
+
 _SHELL = re.compile(r"(^|[/\\])(ba|da|a|k|mk|z)?sh(\.exe)?$")
 _LOGIN = re.compile(r"--login$|-[a-z]*l[a-z]*$")
 
@@ -39,11 +41,20 @@ def _launch(interpreter: Sequence[str]) -> str:
     return f"{_HAND_OVER}\n{become} {quote(_EVALUATE)}"
 
 
-def shortcut(interpreter: Sequence[str], command: str) -> tuple[list[str], dict[str, str]] | None:
-    """The arguments and variables that `launch` would arrive at, in the usual case that needs no shell to work out."""
+def in_variable(interpreter: Sequence[str], command: str) -> Invocation | None:
+    """What `launch` would arrive at, in the usual case that needs no shell to work out."""
     if _is_shell(interpreter) and not _is_login(interpreter) and len(command) <= _LONGEST_IN_A_VARIABLE:
         return [*interpreter, _EVALUATE], {"TREADLE_COMMAND": command}
     return None
+
+
+def waiting_bash(interpreter: Sequence[str], variables: Mapping[str, str], folder: str) -> Invocation | None:
+    """A bash that reads its command, up to a NUL. Not one with a start-up file, which may change in the meantime."""
+    if tuple(interpreter) != ("bash", "-c") or "BASH_ENV" in variables:
+        return None
+    # The folder is entered after the wait, since it too may be replaced.
+    wait = 'IFS= read -rd "" TREADLE_COMMAND && cd "$TREADLE_FOLDER" || exit; unset TREADLE_FOLDER; '
+    return [*interpreter, f"{wait}exec </dev/null; OLDPWD=$PWD SECONDS=0; {_EVALUATE}"], {"TREADLE_FOLDER": folder}
 
 
 def _is_shell(interpreter: Sequence[str]) -> bool:

@@ -15,7 +15,7 @@ from treadle.environments.supervised import SupervisedEnvironment
 
 
 class LocalEnvironment(SupervisedEnvironment):
-    """Except on Windows, commands are this process's own children, which costs less than a supervisor."""
+    """Where they can be, commands are this process's own children, which costs less than a supervisor."""
 
     name = "local"
     _children: Children | None = None
@@ -47,7 +47,7 @@ class LocalEnvironment(SupervisedEnvironment):
             )
 
     def _run(self, command: str, sink: Sink, cancel: Cancel) -> int:
-        if self.isolated or not system.HAS_PROCESS_GROUPS:
+        if self.isolated or not system.can_mind_children():
             return super()._run(command, sink, cancel)
         if not self._children or self._children.parent != os.getpid():
             variables = {**self.host.variables, **self._exported()}

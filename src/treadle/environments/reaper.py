@@ -25,7 +25,7 @@ class Reaper:
 
     def __init__(self) -> None:
         self.tag = new_tag()  # each environment's own tag begins with it
-        self._users: set[str] = set()
+        self.users: set[str] = set()
         self._groups: dict[str, tuple[Collection[int], Collection[int]]] = {}
         self._link: ProcessLink | None = None
         self._lock = threading.RLock()  # the garbage collector may close an environment at any point
@@ -33,7 +33,7 @@ class Reaper:
     def join(self, user: str) -> None:
         """Call it before each command, since the last one may have killed the shell."""
         with self._lock:
-            self._users.add(user)
+            self.users.add(user)
             if not (self._link and self._link.alive()):
                 if self._link:
                     self._link.close()
@@ -51,8 +51,8 @@ class Reaper:
     def leave(self, user: str) -> None:
         with self._lock:
             self.note(user, ())
-            self._users.discard(user)
-            if (link := self._link) and not self._users:
+            self.users.discard(user)
+            if (link := self._link) and not self.users:
                 self._link = None
                 link.send(b"\n\n", Cancel())  # some seds read a line ahead
                 link.close()

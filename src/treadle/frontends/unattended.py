@@ -66,6 +66,9 @@ def on_signals(stop: Callable[[], None]) -> Iterator[list[int]]:
     before = {
         n: signal.signal(n, handle) for n in numbers if n == signal.SIGINT or signal.getsignal(n) != signal.SIG_IGN
     }
+    # A script's `&` leaves SIGQUIT ignored. Commands would inherit that, which takes a slow fork to undo.
+    if (quit := getattr(signal, "SIGQUIT", None)) and signal.getsignal(quit) == signal.SIG_IGN:
+        before[quit] = signal.signal(quit, lambda *_: None)
     try:
         yield received
     finally:
