@@ -32,12 +32,12 @@ def proportional_megabytes(pid):
 
 
 def wide(agents=1000, steps=10):
-    """No last reply is sent until every agent has asked for it, so all are alive at once, each with its shell."""
+    """No last reply is sent until every agent has asked for it, so all are alive at once."""
     figures = {}
 
     def measure():
         figures["peak memory of treadle, MB"] = int(status(process.pid, "VmHWM")) / 1024
-        figures["memory of the agents' shells, MB"] = sum(map(proportional_megabytes, family(process.pid)[1:]))
+        figures["memory of its child processes, MB"] = sum(map(proportional_megabytes, family(process.pid)[1:]))
         figures["open files"] = len(list(Path(f"/proc/{process.pid}/fd").iterdir()))
 
     everyone = threading.Barrier(agents, measure, timeout=900)

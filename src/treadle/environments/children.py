@@ -31,7 +31,8 @@ class Children:
         self.parent = os.getpid()
         self._shell, self._interpreter, self._folder = shell, interpreter, folder
         # Under ssh, a first-level `bash -c` would read ~/.bashrc, which may export the keys that we withhold.
-        self._variables = {**variables, "PWD": folder, "SHLVL": "1"}
+        # With no SHELL, as under cron or in a container, each bash would look the user up.
+        self._variables = {"SHELL": shell[0], **variables, "PWD": folder, "SHLVL": "1"}
         self._reaper = reaper_of(self.parent)
         self._tag = self._reaper.tag + os.urandom(4).hex()
         self._left: list[int] = []  # the groups of finished commands that still have members
