@@ -6,8 +6,10 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
+from weakref import WeakSet
 
 from treadle.core.cancel import Cancel
 
@@ -144,13 +146,33 @@ def can_mind_children() -> bool:
     return sys.platform != "win32" and signal.getsignal(signal.SIGCHLD) == signal.SIG_DFL
 
 
-def signal_group(group: int, *, kill: bool) -> bool:
-    """Tell whether the process group has a member that we may signal."""
+def has_members(group: int) -> bool:
+    """Whether the process group has one that we may signal."""
+    return _signal_group(group, 0)
+
+
+def kill_group(group: int) -> None:
+    _signal_group(group, 9)
+
+
+def _signal_group(group: int, number: int) -> bool:
     if sys.platform != "win32":
         with suppress(OSError):
-            os.killpg(group, signal.SIGKILL if kill else 0)
+            os.killpg(group, number)
             return True
     return False
+
+
+def close_in_forks(file: IO[bytes]) -> None:
+    _not_for_forks().add(file)
+
+
+@cache
+def _not_for_forks() -> "WeakSet[IO[bytes]]":
+    files: WeakSet[IO[bytes]] = WeakSet()
+    if sys.platform != "win32":
+        os.register_at_fork(after_in_child=lambda: [file.close() for file in list(files)])
+    return files
 
 
 def read_pipe(descriptor: int, cancel: Cancel) -> bytes:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import subprocess
 import sys
 import tarfile
@@ -166,6 +167,23 @@ def test_close_ends_every_job(environment):
     assert wait_for(lambda: sleeper.count() == 0, 5)
 
 
+def test_a_job_may_print_as_it_tidies_up(environment):
+    tidy = "trap 'head -c 200000 /dev/zero && touch tidied; exit' TERM; echo ready; while :; do sleep 0.05; done"
+    cancel = Cancel(60)
+    sink, seen = until_printed(b"ready", cancel.cancel)
+    with pytest.raises(Cancelled):
+        environment.run(tidy, sink, cancel)
+    assert seen.count(0) == 200_000 and run(environment, "test -e tidied") == (0, b"")
+
+
+@pytest.mark.parametrize("name", ["local", "bubblewrap"])
+def test_so_may_a_background_job_at_the_close(environment, work):
+    job = "trap 'sleep 0.05; echo stopping; touch tidied; exit' TERM; echo ready; while :; do sleep 0.05; done"
+    assert output_of(environment, f"bash -c {quote(job)} &").startswith("ready")
+    environment.close()
+    assert (work / "tidied").exists()
+
+
 def test_close_from_another_thread_cancels_the_command(environment):
     sleeper = Sleeper()
     closer = threading.Thread(target=lambda: wait_for(sleeper.count) and environment.close())
@@ -268,6 +286,14 @@ def test_variables_arrive_but_no_command_line_shows_them_or_the_command(make, na
         environment.run('echo "$DEPLOY_TOKEN|$OPENAI_API_KEY|$COUNT|$ODD|$ON."; sleep 99 # my-words', sink, cancel)
     assert seen.startswith(b"forwarded-secret||3|it's $a\nb|true.\n")
     assert not [line for line in lines if "forwarded-secret" in line or "my-words" in line]
+
+
+@pytest.mark.parametrize("interpreter", [["bash", "-c"], ["bash", "-lc"]])
+def test_a_shells_command_line_has_no_word_that_pkill_might_be_given(make, name, interpreter):
+    environment = make(name, interpreter=interpreter, env={"HOME": "/nonexistent"})
+    for padding in ("", "", "#" * 40_000):
+        line = output_of(environment, f"cat /proc/$$/cmdline; true {padding}")
+        assert re.findall("[a-z]+", line) == ["bash", interpreter[1][1:]]
 
 
 def test_files_and_archives_come_back_exactly_despite_a_noisy_start_up_file(make, name):

@@ -12,13 +12,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.commands import Sleeper, output_of, run, start
 from support.endpoint import Endpoint, Reply, bash, in_order
-from support.runner import MARKER, alive, family, wait_for
+from support.needs import need
+from support.runner import MARKER, alive, family, status, wait_for
 
 from treadle import LocalEnvironment
 from treadle.core.cancel import Cancel
 from treadle.core.errors import Cancelled, ConfigError, EnvironmentLost
 from treadle.core.providers import KEY_VARIABLES
 from treadle.environments.frames import Frames
+
+_IMPORT_PATH = {"PYTHONPATH": ":".join(sys.path)}
 
 
 def test_starting_makes_no_process(work):
@@ -85,13 +88,6 @@ def test_an_environment_that_is_dropped_ends_its_jobs(work):
     assert wait_for(lambda: not sleeper.count())
 
 
-def test_a_command_runs_once_even_if_the_shell_that_waited_for_it_was_killed(make):
-    environment, before = make("local"), family(os.getpid())
-    output_of(environment, "true")
-    _kill_all(set(family(os.getpid())) - set(before))
-    assert run(environment, "echo once >> log; cat log") == (0, b"once\n")
-
-
 def _kill_all(processes):
     assert processes
     for pid in processes:
@@ -121,7 +117,7 @@ def _program(code, *arguments):
         import os, signal, sys, treadle
         from support.commands import run
         one, two = treadle.LocalEnvironment(), treadle.LocalEnvironment()"""
-    command, variables = [sys.executable, "-uc", opening + code, *arguments], {"PYTHONPATH": ":".join(sys.path)}
+    command, variables = [sys.executable, "-uc", opening + code, *arguments], _IMPORT_PATH
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=os.environ | variables
     ) as process:
@@ -162,6 +158,42 @@ def test_a_forked_copy_neither_ends_the_jobs_of_its_parent_nor_keeps_its_own():
         assert program.stdout.readline() == b"(0, b'fine\\n')\n"
         assert wait_for(lambda: not childs.count()) and parents.count() == 1
     assert wait_for(lambda: not parents.count())
+
+
+def test_a_forked_copy_that_lives_on_does_not_keep_jobs_from_ending():
+    sleeper = Sleeper()
+    code = """
+        run(one, f"{sys.argv[1]} >/dev/null 2>&1 &")
+        if not os.fork():
+            print(os.getpid())
+        signal.pause()
+    """
+    with _program(code, str(sleeper)) as program:
+        copy = int(program.stdout.readline())
+        assert wait_for(sleeper.count)
+    try:
+        assert wait_for(lambda: not sleeper.count())
+    finally:
+        os.kill(copy, signal.SIGKILL)
+
+
+def test_a_job_that_left_its_group_is_found_when_process_1_is_no_ancestor(work):
+    need(os.geteuid() == 0 and shutil.which("nsenter"), "root and nsenter")
+    sleeper = Sleeper()
+    code = f"""if True:
+        import treadle
+        from support.commands import run
+        with treadle.LocalEnvironment() as environment:
+            assert run(environment, "setsid {sleeper} >/dev/null 2>&1 & sleep 0.3") == (0, b"")
+    """
+    with subprocess.Popen(["unshare", "--pid", "--fork", "--mount-proc", "--kill-child", "sleep", "280"]) as holder:
+        try:
+            assert wait_for(lambda: [status(pid, "Name") for pid in family(holder.pid)][1:] == ["sleep"])
+            enter = ["nsenter", "--pid", "--mount", "--target", str(family(holder.pid)[1])]
+            subprocess.run([*enter, sys.executable, "-c", code], env=os.environ | _IMPORT_PATH, check=True)
+            assert wait_for(lambda: not sleeper.count())
+        finally:
+            holder.kill()
 
 
 def test_a_program_that_ignores_its_children_still_gets_exit_codes_and_ends_jobs():
@@ -216,10 +248,7 @@ def test_an_interpreter_that_is_no_shell(make):
 def test_an_agent_that_ignores_ctrl_c_does_not_pass_that_on(work):
     agent = "from support.commands import run; import treadle; print(run(treadle.LocalEnvironment(), 'kill -INT $$'))"
     launcher = ["bash", "-c", 'trap "" INT; exec "$@"', "bash", sys.executable, "-c", agent]
-    assert (
-        subprocess.check_output(launcher, cwd=work, env=os.environ | {"PYTHONPATH": ":".join(sys.path)})
-        == b"(130, b'')\n"
-    )
+    assert subprocess.check_output(launcher, cwd=work, env=os.environ | _IMPORT_PATH) == b"(130, b'')\n"
 
 
 def test_a_real_keyboard_interrupt_stops_the_command(make):

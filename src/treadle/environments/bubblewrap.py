@@ -28,6 +28,7 @@ class BubblewrapEnvironment(LocalEnvironment):
     name = "bubblewrap"
     can_cut_network = True
     isolated = True
+    _needs_supervisor = True
     _has_worked = False
     _placeholders: ExitStack | None = None
 

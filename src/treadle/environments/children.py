@@ -1,25 +1,23 @@
 """Commands as children of this process."""
 
 import os
-import subprocess
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from shlex import quote
+from contextlib import closing, suppress
+from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 
 from treadle import system
 from treadle.core.cancel import Cancel
-from treadle.core.errors import Cancelled, EnvironmentLost
+from treadle.core.errors import Cancelled
 from treadle.environments.base import Sink
-from treadle.environments.interpreter import Invocation, in_variable, shell_functions, waiting_bash
+from treadle.environments.interpreter import invocation, launching_script
 from treadle.environments.jobs import DRAIN_SECONDS, STILL_RUNNING, drop, homeless
 from treadle.environments.link import cannot_start
-from treadle.environments.reaper import end_jobs, may_have_strays, reaper_of, system_path
+from treadle.environments.reaper import may_have_strays, reaper_of, start_ending, system_path
 
-Process = subprocess.Popen[bytes]
+Process = Popen[bytes]
 
 _LONGEST_PAUSE = 1.0
-_MOST_WITH_SPARES = 4  # with more environments at work the cores are busy anyway, and a waiting bash only takes memory
-_LONGEST_FOR_A_SPARE = 4000  # characters; it reads a byte at a time
+_DRAIN = ("/bin/sh", "-c", "trap '' TERM; exec cat")  # it outlasts its job, which may print as it tidies up
 
 
 class Children:
@@ -37,23 +35,20 @@ class Children:
         self._tag = self._reaper.tag + os.urandom(4).hex()
         self._left: list[int] = []  # the groups of finished commands that still have members
         self._drains: list[Process] = []
-        self._spare: Process | None = None  # the next command's bash, which starts while the model is thinking
-        self._count = 0  # each command's tag has its number for a value
 
     def run(self, command: str, sink: Sink, cancel: Cancel) -> int:
         self._reaper.join(self._tag)
-        self._count += 1
-        process = None
+        number, process = f"{os.urandom(4).hex()}.", None
         try:
-            process, text = self._shell_for(command)
+            process = self._start(command, number)
             self._reaper.note(self._tag, self._left, [process.pid])
             if process.stdin:
+                script = os.fsencode(launching_script(self._interpreter, command))
                 with process.stdin, suppress(BrokenPipeError):
-                    system.write_pipe(process.stdin.fileno(), os.fsencode(text), cancel)
-            self._start_spare()
+                    system.write_pipe(process.stdin.fileno(), script, cancel)
             is_open = _follow(process, sink, cancel)
         except BaseException as error:
-            self._stop(process, sink if isinstance(error, Cancelled) else drop)
+            self._stop(process, number, sink if isinstance(error, Cancelled) else drop)
             raise
         if self._settle(process, sink, cancel, is_open):
             sink(STILL_RUNNING)
@@ -63,48 +58,32 @@ class Children:
         """End every job."""
         if os.getpid() != self.parent:
             return
-        for helper in filter(None, [self._spare, *self._drains]):
-            _dismiss(helper)
         if self._left or may_have_strays(self._tag):
-            end_jobs(self._tag, self._left)
+            start_ending(self._tag, self._left).close()
+        for drain in self._drains:
+            drain.kill()
+            drain.wait()
         self._reaper.leave(self._tag)
 
-    def _shell_for(self, command: str) -> tuple[Process, str]:
-        """A process, and what it must be fed to run the command."""
-        spare, self._spare = self._spare, None
-        if spare:
-            if len(command) <= _LONGEST_FOR_A_SPARE and spare.poll() is None and os.path.isdir(self._folder):
-                return spare, f"{command}\0"
-            _dismiss(spare)
-        if usual := in_variable(self._interpreter, command):
-            return self._start(usual, self._count, self._folder, subprocess.DEVNULL), ""
-        # The braces keep a part of the text from running.
-        code = f"_detach=\n{shell_functions(self._interpreter, {})}{{ launch {quote(command)}; }} </dev/null\n"
-        return self._start((self._shell, {}), self._count, self._folder), code
-
-    def _start_spare(self) -> None:
-        bash = waiting_bash(self._interpreter, self._variables, self._folder)
-        if bash and len(self._reaper.users) <= _MOST_WITH_SPARES:
-            with suppress(EnvironmentLost):
-                self._spare = self._start(bash, self._count + 1, "/")
-
-    def _start(self, invocation: Invocation, number: int, folder: str, stdin: int = subprocess.PIPE) -> Process:
-        arguments, added = invocation
+    def _start(self, command: str, number: str) -> Process:
+        """The interpreter, or else a shell that waits for a script."""
+        arguments, added = (usual := invocation(self._interpreter, command)) or (self._shell, {})
+        variables, stdin = {**self._variables, **added, self._tag: number}, DEVNULL if usual else PIPE
         try:
-            return system.spawn_detached(
-                arguments, {**self._variables, **added, self._tag: f"{number}."}, folder, stdin
-            )
+            return system.spawn_detached(arguments, variables, self._folder, stdin)
         except OSError as error:
-            raise homeless(folder) if error.filename == folder else cannot_start(arguments, error) from None
+            raise homeless(self._folder) if error.filename == self._folder else cannot_start(arguments, error) from None
 
-    def _stop(self, process: Process | None, sink: Sink) -> None:
+    def _stop(self, process: Process | None, number: str, sink: Sink) -> None:
         """An interrupt may come before we learn of the process."""
         try:
-            end_jobs(f"{self._tag}={self._count}.", running=[process.pid] if process else [])
+            with closing(start_ending(f"{self._tag}={number}", running=[process.pid] if process else [])):
+                if process and process.stdout:  # a full pipe must not keep it from tidying up
+                    _read(process.stdout.fileno(), sink, Cancel(DRAIN_SECONDS))
         finally:
             if process:
-                system.signal_group(process.pid, kill=True)  # in case it has left no room to start a shell
-                self._settle(process, sink, Cancel(), is_open=True)
+                system.kill_group(process.pid)  # in case it has left no room to start a shell
+                self._settle(process, sink, Cancel(0), is_open=True)
 
     def _settle(self, process: Process, sink: Sink, cancel: Cancel, is_open: bool) -> bool:
         """Read the rest of the output, and tell whether the command has left a job that holds it."""
@@ -114,19 +93,14 @@ class Children:
             try:
                 held = held and _read(pipe, sink, cancel.within(DRAIN_SECONDS)) and _read_waiting(pipe, sink)
             finally:
-                with suppress(subprocess.TimeoutExpired):  # not even SIGKILL ends every process
+                with suppress(TimeoutExpired):  # not even SIGKILL ends every process
                     process.wait(DRAIN_SECONDS)
-                self._left = [group for group in (*self._left, process.pid) if system.signal_group(group, kill=False)]
+                self._left = list(filter(system.has_members, [*self._left, process.pid]))
                 self._reaper.note(self._tag, self._left)
                 if held:
-                    drain = system.spawn_detached(["cat"], system_path(), "/", pipe, subprocess.DEVNULL)
+                    drain = system.spawn_detached(_DRAIN, system_path(), "/", pipe, DEVNULL)
                     self._drains = [*(earlier for earlier in self._drains if earlier.poll() is None), drain]
         return held
-
-
-def _dismiss(process: Process) -> None:
-    with process:
-        process.kill()
 
 
 def _follow(process: Process, sink: Sink, cancel: Cancel) -> bool:

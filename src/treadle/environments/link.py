@@ -1,4 +1,4 @@
-"""The byte streams to and from a supervisor."""
+"""The byte streams to and from a supervisor, or another helper process."""
 
 import subprocess
 import weakref
@@ -37,6 +37,7 @@ class ProcessLink(Link):
             raise cannot_start(command, error) from error
         assert self.process.stdin and self.process.stdout
         self._input, self._output = self.process.stdin, self.process.stdout
+        system.close_in_forks(self._input)  # or else it would stay open after our death
         weakref.finalize(self, self._input.close)  # an environment that is dropped ends its jobs too
 
     def alive(self) -> bool:
@@ -44,7 +45,8 @@ class ProcessLink(Link):
 
     def send(self, data: bytes, cancel: Cancel) -> None:
         with suppress(BrokenPipeError):
-            system.write_pipe(self._input.fileno(), data, cancel)
+            if not self._input.closed:
+                system.write_pipe(self._input.fileno(), data, cancel)
 
     def receive(self, cancel: Cancel) -> bytes:
         return system.read_pipe(self._output.fileno(), cancel)

@@ -18,6 +18,7 @@ class LocalEnvironment(SupervisedEnvironment):
     """Where they can be, commands are this process's own children, which costs less than a supervisor."""
 
     name = "local"
+    _needs_supervisor = False
     _children: Children | None = None
 
     def _configure(self) -> None:
@@ -47,7 +48,7 @@ class LocalEnvironment(SupervisedEnvironment):
             )
 
     def _run(self, command: str, sink: Sink, cancel: Cancel) -> int:
-        if self.isolated or not system.can_mind_children():
+        if self._needs_supervisor or not system.can_mind_children():
             return super()._run(command, sink, cancel)
         if not self._children or self._children.parent != os.getpid():
             variables = {**self.host.variables, **self._exported()}

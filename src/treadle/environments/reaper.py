@@ -25,7 +25,7 @@ class Reaper:
 
     def __init__(self) -> None:
         self.tag = new_tag()  # each environment's own tag begins with it
-        self.users: set[str] = set()
+        self._users: set[str] = set()
         self._groups: dict[str, tuple[Collection[int], Collection[int]]] = {}
         self._link: ProcessLink | None = None
         self._lock = threading.RLock()  # the garbage collector may close an environment at any point
@@ -33,7 +33,7 @@ class Reaper:
     def join(self, user: str) -> None:
         """Call it before each command, since the last one may have killed the shell."""
         with self._lock:
-            self.users.add(user)
+            self._users.add(user)
             if not (self._link and self._link.alive()):
                 if self._link:
                     self._link.close()
@@ -51,8 +51,8 @@ class Reaper:
     def leave(self, user: str) -> None:
         with self._lock:
             self.note(user, ())
-            self.users.discard(user)
-            if (link := self._link) and not self.users:
+            self._users.discard(user)
+            if (link := self._link) and not self._users:
                 self._link = None
                 link.send(b"\n\n", Cancel())  # some seds read a line ahead
                 link.close()
@@ -70,20 +70,21 @@ def reaper_of(process_id: int) -> Reaper:
     return Reaper()
 
 
-def end_jobs(tag: str, left: Iterable[int] = (), running: Iterable[int] = ()) -> None:
-    _shell('end_jobs "$@"', tag, _words(left), _words(running)).close()
+def start_ending(tag: str, left: Iterable[int] = (), running: Iterable[int] = ()) -> ProcessLink:
+    """Closing the link waits until the jobs are ended."""
+    return _shell('end_jobs "$@"', tag, _words(left), _words(running))
 
 
 def may_have_strays(tag: str) -> bool:
     """A job that left its group was adopted by an ancestor. To look only there is far quicker than ending.sh."""
     try:
-        ancestor, adopted = os.getpid(), []
-        while ancestor:
-            adopted += _about(ancestor, f"task/{ancestor}/children").split()  # orphans go to the first thread
-            ancestor = int(_about(ancestor, "stat").rpartition(b")")[2].split()[1])
+        adopters = [os.getpid()]
+        while adopters[-1] != 1:  # under `docker exec` the line of parents ends in 0, and process 1 adopts all the same
+            adopters.append(int(_about(adopters[-1], "stat").rpartition(b")")[2].split()[1]) or 1)
+        adopted = b" ".join(_about(pid, f"task/{pid}/children") for pid in adopters)  # orphans go to the first thread
     except OSError:
         return True
-    for process in map(int, adopted):
+    for process in map(int, adopted.split()):
         with suppress(OSError):
             if tag.encode() in _about(process, "environ"):
                 return True

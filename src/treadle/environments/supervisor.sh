@@ -45,6 +45,7 @@ relay() {
     wait $! && { say end; return; }
     wait
     say end
+    trap '' TERM # it outlasts its job, which may print as it tidies up
     exec cat >/dev/null 3>&-
 }
 
