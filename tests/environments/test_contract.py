@@ -167,7 +167,7 @@ def test_close_ends_every_job(environment):
     assert wait_for(lambda: sleeper.count() == 0, 5)
 
 
-def test_a_job_may_print_as_it_tidies_up(environment):
+def test_a_command_is_told_once_to_stop_and_may_print_as_it_tidies_up(environment):
     tidy = "trap 'head -c 200000 /dev/zero && touch tidied; exit' TERM; echo ready; while :; do sleep 0.05; done"
     cancel = Cancel(60)
     sink, seen = until_printed(b"ready", cancel.cancel)
@@ -177,7 +177,7 @@ def test_a_job_may_print_as_it_tidies_up(environment):
 
 
 @pytest.mark.parametrize("name", ["local", "bubblewrap"])
-def test_so_may_a_background_job_at_the_close(environment, work):
+def test_a_background_job_may_print_as_it_tidies_up_at_the_close(environment, work):
     job = "trap 'sleep 0.05; echo stopping; touch tidied; exit' TERM; echo ready; while :; do sleep 0.05; done"
     assert output_of(environment, f"bash -c {quote(job)} &").startswith("ready")
     environment.close()

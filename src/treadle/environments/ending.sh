@@ -9,7 +9,7 @@ end_jobs() {
     shift 3
     _doomed=$(family $_running "$@" $(tagged))
     [ -n "$_signalled$_doomed" ] || return 0
-    kill -TERM $_signalled $_doomed # first, so that programs such as git remove their lock files
+    kill -TERM $_signalled $(outsiders $_doomed) # first, so that programs such as git remove their lock files
     for _try in 1 2 3 4 5 6 7 8 9 10; do
         [ -n "$(tagged)" ] || { [ ! -d /proc/self/task ] && kill -0 $_signalled; } || break
         sleep 0.05
@@ -18,6 +18,18 @@ end_jobs() {
         kill -KILL $_signalled $_doomed
         _doomed=$(family $(tagged))
         [ -n "$_doomed" ] || break
+    done
+}
+
+# outsiders PID...: those in none of the groups of $_signalled, each once. A second SIGTERM would disturb a clean-up.
+outsiders() {
+    _covered="$_signalled "
+    for _pid; do
+        read -r _line <"/proc/$_pid/stat" || continue
+        set -- ${_line##*) }
+        case $_covered in *" -$3 "* | *" $_pid "*) continue ;; esac
+        _covered="$_covered$_pid "
+        echo "$_pid"
     done
 }
 
