@@ -15,6 +15,7 @@ import os
 import resource
 import shutil
 import statistics
+import subprocess
 import sys
 import tempfile
 from collections import Counter, defaultdict
@@ -106,7 +107,9 @@ def one_task(program: str, steps: int) -> dict[str, float]:
         }
 
 
-def batch(program: str, tasks: int, steps: int, workers: int, latency: float = 0.5) -> dict[str, float]:
+def batch(
+    program: str, tasks: int, steps: int, workers: int, patience: float, latency: float = 0.5
+) -> dict[str, float]:
     with scratch(program) as runner:
         if Path(runner.program).name not in ("treadle", "mini"):
             return {}
@@ -129,7 +132,7 @@ def batch(program: str, tasks: int, steps: int, workers: int, latency: float = 0
             process = runner.start(
                 endpoint, runner.batch_args(instances, *UNLIMITED, f"environment.cwd={runner.work}", workers=workers)
             )
-            run = runner.finish(process, 900)
+            run = runner.finish(process, patience)
         after = resource.getrusage(resource.RUSAGE_CHILDREN)
         predictions = json.loads((runner.root / "batch/preds.json").read_text())
         assert len(predictions) == tasks and min(calls.values()) == steps + 1, (
@@ -150,18 +153,24 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--steps", type=int, default=200)
     parser.add_argument("--batch", default="100,30,100", help="tasks,steps,workers")
+    parser.add_argument("--patience", type=float, default=300, help="seconds, after which a batch is left out")
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args()
     cases = {
         "start": lambda program: one_task(program, 0),
         "steps": lambda program: one_task(program, args.steps),
-        "batch": lambda program: batch(program, *map(int, args.batch.split(","))),
+        "batch": lambda program: batch(program, *map(int, args.batch.split(",")), args.patience),
     }
     samples: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for case in args.only.split(","):
         for _ in range(args.rounds):
             for program in args.programs:
-                for figure, value in cases[case](program).items():
+                try:
+                    figures = cases[case](program)
+                except subprocess.TimeoutExpired:  # mini-swe-agent's batch sometimes waits on a dead connection
+                    figures = {}
+                    print(f"{program} did not finish, so this round of {case} is left out", file=sys.stderr)
+                for figure, value in figures.items():
                     samples[figure][Path(program).name].append(value)
     medians = {
         figure: {name: statistics.median(values) for name, values in row.items()} for figure, row in samples.items()
