@@ -61,6 +61,15 @@ def write_atomically(path: Path, data: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
+def sync_file(path: str) -> None:
+    """Wait until what has been written to it, through any descriptor, is on the disk."""
+    descriptor = os.open(path, os.O_RDWR)
+    try:
+        getattr(os, "fdatasync", os.fsync)(descriptor)
+    finally:
+        os.close(descriptor)
+
+
 def try_lock(descriptor: int) -> bool:
     """Take an exclusive lock that ends when the descriptor is closed or the process dies."""
     try:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
+from itertools import count
 from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 
 from treadle import system
@@ -35,10 +36,11 @@ class Children:
         self._tag = self._reaper.tag + os.urandom(4).hex()
         self._left: list[int] = []  # the groups of finished commands that still have members
         self._drains: list[Process] = []
+        self._numbers = count()
 
     def run(self, command: str, sink: Sink, cancel: Cancel) -> int:
         self._reaper.join(self._tag)
-        number, process = f"{os.urandom(4).hex()}.", None
+        number, process = f"{next(self._numbers)}.", None
         try:
             process = self._start(command, number)
             self._reaper.note(self._tag, self._left, [process.pid])

@@ -11,7 +11,7 @@ from typing import Any
 
 from treadle.core.errors import ConfigError, StorageError
 from treadle.core.search import FTS_TOKENIZER
-from treadle.system import open_private
+from treadle.system import open_private, sync_file
 
 APPLICATION_ID = 0x74726564
 BUSY_SECONDS = 60
@@ -65,6 +65,7 @@ class Database:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._log_path = f"{os.path.realpath(path)}-wal"  # SQLite follows links too
         self._lock = threading.RLock()
         with self.explained():
             if not path.exists():  # closing a descriptor would drop the locks of this process's other connections
@@ -136,18 +137,13 @@ class Database:
     @contextmanager
     def transaction(self, durable: bool = False, one_statement: bool = False) -> Iterator[sqlite3.Connection]:
         """Any commit survives the process. A durable one waits for the disk, and so survives the machine."""
-        with self._lock, self.explained():
-            connection = self._connection
-            if durable:
-                connection.execute("PRAGMA synchronous = FULL")
-            try:
-                with connection:
-                    if not one_statement:  # which is a transaction by itself
-                        connection.execute("BEGIN IMMEDIATE")
-                    yield connection
-            finally:
-                if durable:
-                    connection.execute("PRAGMA synchronous = NORMAL")
+        with self.explained():
+            with self._lock, self._connection as connection:
+                if not one_statement:  # which is a transaction by itself
+                    connection.execute("BEGIN IMMEDIATE")
+                yield connection
+            if durable:  # what `synchronous = FULL` adds, but without making every other writer wait for the disk
+                sync_file(self._log_path)
 
     def close(self) -> None:
         with self._lock:

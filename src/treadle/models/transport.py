@@ -74,8 +74,9 @@ class Exchange:
     def drained(self) -> bool:
         """Read what follows the last event, so that the connection can serve again."""
         with suppress(*_FAULTS):
-            self._socket.settimeout(_DRAIN_SECONDS)
-            self.response.read(4096)
+            if not self.response.isclosed():
+                self._socket.settimeout(_DRAIN_SECONDS)
+                self.response.read(4096)
         return self.response.isclosed() and not self.response.will_close
 
     def wake(self) -> None:
@@ -86,7 +87,8 @@ class Exchange:
     def _waiting(self) -> Iterator[None]:
         self._cancel.check()
         try:
-            self._socket.settimeout(min(self._silence, self._cancel.remaining() + 0.001))
+            if (seconds := min(self._silence, self._cancel.remaining() + 0.001)) != self._socket.gettimeout():
+                self._socket.settimeout(seconds)  # a system call
             yield
         except _FAULTS as error:
             self._cancel.check()
