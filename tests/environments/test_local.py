@@ -88,6 +88,21 @@ def test_an_environment_that_is_dropped_ends_its_jobs(work):
     assert wait_for(lambda: not sleeper.count())
 
 
+def test_a_command_runs_once_even_if_the_shell_that_waited_for_it_was_killed(make):
+    environment, before = make("local"), family(os.getpid())
+    output_of(environment, "true")
+    _kill_all(set(family(os.getpid())) - set(before))
+    assert run(environment, "echo once >> log; cat log") == (0, b"once\n")
+
+
+def test_a_later_command_finds_what_a_first_one_does(make, monkeypatch):
+    for name in ("cd", "read"):
+        monkeypatch.setenv(f"BASH_FUNC_{name}%%", "() { echo noise; false; }")
+    environment = make("local")
+    look = "echo $? $# $- $0 $LINENO; env | grep -v ^TREADLE_JOB_ | sort; readlink /proc/$$/fd/0; ls /proc/$$/fd; cat"
+    assert output_of(environment, look) == output_of(environment, look)
+
+
 def _kill_all(processes):
     assert processes
     for pid in processes:

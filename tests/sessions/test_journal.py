@@ -13,7 +13,7 @@ from support import disks
 from support.endpoint import Endpoint, Reply, bash, in_order
 from support.scripts import sh, shown
 
-from treadle import Agent, ConfigError, Journal, ScriptedModel, SessionBusy, ToolCall, events
+from treadle import Agent, ConfigError, Journal, ScriptedModel, SessionBusy, ToolCall, events, tool
 
 
 @pytest.fixture
@@ -195,3 +195,23 @@ def test_a_read_only_folder_is_explained(cli, small_disk):
     subprocess.run(["mount", "-o", "remount,ro", small_disk], check=True)
     run = cli.run(None, cli.task_args())
     assert run.code == 1 and "TREADLE_HOME" in run.stderr and "Traceback" not in run.stderr
+
+
+def test_the_log_is_synced_after_a_start_is_written_and_before_the_tool_runs(tmp_path, monkeypatch):
+    sync, on_disk = os.fdatasync, []
+
+    def watched(descriptor):
+        sync(descriptor)
+        on_disk.append(Path(f"/proc/self/fd/{descriptor}").read_bytes())
+
+    @tool
+    def order() -> bool:
+        """Tell whether this call would be remembered after a power cut."""
+        return any(b"tool_started" in content for content in on_disk)
+
+    monkeypatch.setattr(os, "fdatasync", watched)
+    (tmp_path / "link.db").symlink_to(tmp_path / "real.db")
+    model = ScriptedModel([ToolCall("order", {}), "Done."])
+    with Journal(tmp_path / "link.db") as journal, Agent(model, tools=[order], mode="yolo", journal=journal) as agent:
+        agent.run("Order it.")
+    assert model.prompts[-1].messages[-1].text.lower() == "true"

@@ -3,21 +3,22 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
-from itertools import count
 from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 
 from treadle import system
 from treadle.core.cancel import Cancel
-from treadle.core.errors import Cancelled
+from treadle.core.errors import Cancelled, EnvironmentLost
 from treadle.environments.base import Sink
-from treadle.environments.interpreter import invocation, launching_script
+from treadle.environments.interpreter import Invocation, invocation, launching_script, waiting_bash
 from treadle.environments.jobs import DRAIN_SECONDS, STILL_RUNNING, drop, homeless
 from treadle.environments.link import cannot_start
 from treadle.environments.reaper import may_have_strays, reaper_of, start_ending, system_path
+from treadle.environments.spare import Spare
 
 Process = Popen[bytes]
 
 _LONGEST_PAUSE = 1.0
+_MOST_WITH_SPARES = 4  # with more environments at work the cores are busy anyway, and a spare only takes memory
 _DRAIN = ("/bin/sh", "-c", "trap '' TERM; exec cat")  # it outlasts its job, which may print as it tidies up
 
 
@@ -36,30 +37,35 @@ class Children:
         self._tag = self._reaper.tag + os.urandom(4).hex()
         self._left: list[int] = []  # the groups of finished commands that still have members
         self._drains: list[Process] = []
-        self._numbers = count()
+        self._spare: Spare | None = None
+        self._number = 0  # of the running command, or else the next. It is the value of that command's tag.
 
     def run(self, command: str, sink: Sink, cancel: Cancel) -> int:
         self._reaper.join(self._tag)
-        number, process = f"{next(self._numbers)}.", None
+        process = None
         try:
-            process = self._start(command, number)
+            process, script = self._shell_for(command)
             self._reaper.note(self._tag, self._left, [process.pid])
             if process.stdin:
-                script = os.fsencode(launching_script(self._interpreter, command))
                 with process.stdin, suppress(BrokenPipeError):
-                    system.write_pipe(process.stdin.fileno(), script, cancel)
+                    system.write_pipe(process.stdin.fileno(), os.fsencode(script), cancel)
             is_open = _follow(process, sink, cancel)
         except BaseException as error:
-            self._stop(process, number, sink if isinstance(error, Cancelled) else drop)
+            self._stop(process, sink if isinstance(error, Cancelled) else drop)
             raise
+        finally:
+            self._number += 1
         if self._settle(process, sink, cancel, is_open):
             sink(STILL_RUNNING)
+        self._start_spare()
         return process.returncode if process.returncode >= 0 else 128 - process.returncode
 
     def close(self) -> None:
         """End every job."""
         if os.getpid() != self.parent:
             return
+        if self._spare:
+            self._spare.dismiss()
         if self._left or may_have_strays(self._tag):
             start_ending(self._tag, self._left).close()
         for drain in self._drains:
@@ -67,19 +73,34 @@ class Children:
             drain.wait()
         self._reaper.leave(self._tag)
 
-    def _start(self, command: str, number: str) -> Process:
-        """The interpreter, or else a shell that waits for a script."""
-        arguments, added = (usual := invocation(self._interpreter, command)) or (self._shell, {})
-        variables, stdin = {**self._variables, **added, self._tag: number}, DEVNULL if usual else PIPE
+    def _shell_for(self, command: str) -> tuple[Process, str]:
+        """A process, and what it must be fed to run the command."""
+        spare, self._spare = self._spare, None
+        if spare and spare.suits(command):
+            return spare.process, f"{command}\0"
+        if spare:
+            spare.dismiss()
+        if usual := invocation(self._interpreter, command):
+            return self._start(usual, DEVNULL), ""
+        return self._start((self._shell, {}), PIPE), launching_script(self._interpreter, command)
+
+    def _start_spare(self) -> None:
+        if self._reaper.user_count <= _MOST_WITH_SPARES and (bash := waiting_bash(self._interpreter, self._variables)):
+            with suppress(OSError, EnvironmentLost):  # the next command will tell
+                self._spare = Spare(self._folder, lambda: self._start(bash, PIPE))
+
+    def _start(self, program: Invocation, stdin: int) -> Process:
+        arguments, added = program
+        variables = {**self._variables, **added, self._tag: f"{self._number}."}
         try:
             return system.spawn_detached(arguments, variables, self._folder, stdin)
         except OSError as error:
             raise homeless(self._folder) if error.filename == self._folder else cannot_start(arguments, error) from None
 
-    def _stop(self, process: Process | None, number: str, sink: Sink) -> None:
+    def _stop(self, process: Process | None, sink: Sink) -> None:
         """An interrupt may come before we learn of the process."""
         try:
-            with closing(start_ending(f"{self._tag}={number}", running=[process.pid] if process else [])):
+            with closing(start_ending(f"{self._tag}={self._number}.", running=[process.pid] if process else [])):
                 if process and process.stdout:  # a full pipe must not keep it from tidying up
                     _read(process.stdout.fileno(), sink, Cancel(DRAIN_SECONDS))
         finally:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from shlex import join, quote
 
+Invocation = tuple[Sequence[str], Mapping[str, str]]  # arguments, and variables to add
+
 _SHELL = re.compile(r"(^|[/\\])(ba|da|a|k|mk|z)?sh(\.exe)?$")
 _LOGIN = re.compile(r"--login$|-[a-z]*l[a-z]*$")
 
@@ -34,11 +36,19 @@ def shell_functions(interpreter: Sequence[str], variables: Mapping[str, str]) ->
     return f"prepare() {{ {_export(variables)}; }}\nlaunch() {{\n{_launch(interpreter)}\n}}\n"
 
 
-def invocation(interpreter: Sequence[str], command: str) -> tuple[list[str], dict[str, str]] | None:
+def invocation(interpreter: Sequence[str], command: str) -> Invocation | None:
     """The arguments and variables that `launch` would arrive at, in the usual case that needs no shell to work out."""
     if _is_shell(interpreter) and not _is_login(interpreter) and len(command) <= _LONGEST_IN_A_VARIABLE:
         return [*interpreter, _COMMAND_LINE], {**_evaluating(_EVALUATE), "TREADLE_COMMAND": command}
     return None
+
+
+def waiting_bash(interpreter: Sequence[str], variables: Mapping[str, str]) -> Invocation | None:
+    """A bash that reads its command, up to a NUL. Not one with a start-up file, which may change in the meantime."""
+    if tuple(interpreter) != ("bash", "-c") or "BASH_ENV" in variables:
+        return None
+    wait = 'IFS= TMOUT= builtin read -rd "" TREADLE_COMMAND || exit; exec </dev/null; SECONDS=0; '
+    return [*interpreter, _COMMAND_LINE], _evaluating(wait + _EVALUATE)
 
 
 def launching_script(interpreter: Sequence[str], command: str) -> str:

@@ -30,6 +30,10 @@ class Reaper:
         self._link: ProcessLink | None = None
         self._lock = threading.RLock()  # the garbage collector may close an environment at any point
 
+    @property
+    def user_count(self) -> int:
+        return len(self._users)
+
     def join(self, user: str) -> None:
         """Call it before each command, since the last one may have killed the shell."""
         with self._lock:
