@@ -36,12 +36,13 @@ job() {
         launch "$2"
     )
     say exit $?
+    exec >&- # the relay need not wait for us to exit
 }
 
 relay() {
     exec 4<&0
     trap 'kill -KILL $!' USR1
-    cat <&4 &
+    LC_ALL=C cat <&4 & # it starts sooner with no locale to load
     wait $! && { say end; return; }
     wait
     say end
