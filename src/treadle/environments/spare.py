@@ -1,4 +1,4 @@
-"""The next command's bash, started while the model is thinking. That takes a fifth off a step."""
+"""The next command's bash, started while the model is thinking."""
 
 import os
 from collections.abc import Callable
