@@ -75,7 +75,7 @@ _AWKWARD = st.sampled_from(
     ["\x1e", "\x1e exit 0\n", "\nEND\n", "'", '"', "\\", "\n", "\r", "$(", "`", "\x01", "\x7f", "!", "é"]
 )
 _TEXTS = st.lists(_AWKWARD | st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=4)).map("".join)
-_LENGTHS = st.sampled_from([0, 29950, 65500]).flatmap(lambda edge: st.integers(edge, edge + 60))
+_LENGTHS = st.sampled_from([0, 3950, 29950, 65500]).flatmap(lambda edge: st.integers(edge, edge + 60))
 
 
 @settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
